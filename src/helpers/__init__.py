@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from .diagnosis.finding import Finding
     from .run import Run, record
     from .trace import Trace
-    from .views.explorer import explore
-    from .views.graph import draw_graph
-    from .views.lanes import plot_versions
+    from .views.explorer.notebook import explore
+    from .views.stills.graph import draw_graph
+    from .views.stills.version_plot import plot_versions
 
 __all__ = ["Finding", "Run", "Trace", "draw_graph", "explore", "plot_versions", "record"]
 
@@ -20,9 +20,9 @@ _HOMES = {
     "Finding": ".diagnosis.finding",
     "Run": ".run",
     "Trace": ".trace",
-    "draw_graph": ".views.graph",
-    "explore": ".views.explorer",
-    "plot_versions": ".views.lanes",
+    "draw_graph": ".views.stills.graph",
+    "explore": ".views.explorer.notebook",
+    "plot_versions": ".views.stills.version_plot",
     "record": ".run",
 }
 

@@ -168,7 +168,7 @@ def _try_device() -> str:
 
 
 def _try_graphviz() -> str:
-    from .views.layout import dot_program, render
+    from .views.stills.layout import dot_program, render
 
     import_module("graphviz")
     if b"<svg" not in render("digraph { saved -> needed }", "svg"):

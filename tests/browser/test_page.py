@@ -2,7 +2,7 @@
 
 import pytest
 
-from autograd_clinic.views.page import explorer_page
+from autograd_clinic.views.explorer.page import explorer_page
 from tests.views import samples
 from tests.views.samples import recorded
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from autograd_clinic import explore
-from autograd_clinic.views.page import explorer_page
+from autograd_clinic.views.explorer.page import explorer_page
 from tests.views import samples
 from tests.views.samples import recorded
 

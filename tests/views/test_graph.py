@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import pytest
 
 from autograd_clinic import draw_graph
-from autograd_clinic.views import layout
+from autograd_clinic.views.stills import layout
 from tests.programs import execute
 from tests.views import samples
 from tests.views.samples import recorded

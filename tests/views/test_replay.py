@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from autograd_clinic import record
-from autograd_clinic.views.explorer import scenes_of
-from autograd_clinic.views.replay import replay
-from autograd_clinic.views.timeline import MAX_MOMENTS
+from autograd_clinic.views.explorer.notebook import scenes_of
+from autograd_clinic.views.explorer.replay import replay
+from autograd_clinic.views.model.timeline import MAX_MOMENTS
 from tests.programs import execute
 from tests.views import samples
 from tests.views.samples import recorded

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..trace import Trace
 from ..views.report import Report
-from ..views.report_json import report_as_json
+from ..views.report.as_json import report_as_json
 from .program import CannotRun, Program, run_recorded
 
 _GRAPH_SUFFIXES = (".svg", ".png", ".dot")
@@ -143,11 +143,11 @@ def _write_files(options: argparse.Namespace, trace: Trace) -> None:
     if options.json:
         options.json.write_text(json.dumps(report_as_json(trace), indent=2) + "\n", "utf-8")
     if options.graph:
-        from ..views.graph import draw_graph
+        from ..views.stills.graph import draw_graph
 
         draw_graph(trace).save(options.graph)
     if options.html:
-        from ..views.page import explorer_page
+        from ..views.explorer.page import explorer_page
 
         options.html.write_text(explorer_page(trace), "utf-8", errors="replace")
 

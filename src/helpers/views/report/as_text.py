@@ -8,9 +8,9 @@ import textwrap
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 
-from ..diagnosis.finding import Finding
-from ..trace import Site
-from .report_steps import Step, other_tensors_note, steps_of
+from ...diagnosis.finding import Finding
+from ...trace import Site
+from .steps import Step, other_tensors_note, steps_of
 
 NO_FINDINGS = "No findings: backward used no tensor that was seen to change after it was saved."
 _WIDTH = 100

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import Literal
 
-from ..diagnosis.finding import Finding
-from ..diagnosis.wording import quoted
-from ..trace import Backward, Incident, Operation, Site, Write
+from ...diagnosis.finding import Finding
+from ...diagnosis.wording import quoted
+from ...trace import Backward, Incident, Operation, Site, Write
 
 _MOST_WRITE_STEPS = 8
 _MOST_OTHER_TENSORS = 6

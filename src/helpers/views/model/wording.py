@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import PureWindowsPath
 
-from ..trace import Counter, Operation, Site, Write
+from ...trace import Counter, Operation, Site, Write
 
 
 def count(number: int, noun: str) -> str:

@@ -8,13 +8,14 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..trace import Trace
-from . import palette, wording
+from ...trace import Trace
+from ..model import wording
+from ..model.scene import main_scene
+from ..model.story import Recorded, Story, answers_to, names_of, trace_of
+from ..model.timeline import Timeline
+from ..model.tracks import Span, Track, ranked_counters, spans, tracks
+from . import palette
 from .picture import Picture
-from .scene import main_scene
-from .story import Recorded, Story, answers_to, names_of, trace_of
-from .timeline import Timeline
-from .tracks import Span, Track, ranked_counters, spans, tracks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

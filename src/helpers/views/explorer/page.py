@@ -5,11 +5,13 @@ from __future__ import annotations
 import html
 import json
 
-from ..trace import Trace
-from . import bundle, graph, wording
-from .explorer import scenes_of
+from ...trace import Trace
+from ..model import wording
+from ..report import Report
+from ..stills import graph
+from . import bundle
+from .notebook import scenes_of
 from .replay import replay
-from .report import Report
 
 # Whatever the run's text holds, the page can fetch nothing.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"

@@ -8,12 +8,14 @@ from collections.abc import Iterable, Mapping
 from difflib import SequenceMatcher
 from typing import Any
 
-from ..collector import collector_paused
-from ..trace import Site
-from . import boxes, captions, geometry, graph, wording
-from .scene import Box, Scene, opened
-from .timeline import Moment, Timeline
-from .tracks import ranked_counters, spans, tracks
+from ...collector import collector_paused
+from ...trace import Site
+from ..model import boxes, captions, wording
+from ..model.scene import Box, Scene, opened
+from ..model.timeline import Moment, Timeline
+from ..model.tracks import ranked_counters, spans, tracks
+from ..stills import graph
+from . import geometry
 
 _LANES = 12
 _CONTEXT = 6  # source lines kept on either side of a line that ran

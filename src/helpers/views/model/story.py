@@ -9,9 +9,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Protocol
 
-from ..diagnosis import diagnose
-from ..diagnosis.finding import Finding
-from ..trace import Backward, Counter, Incident, Operation, Save, Trace, Write
+from ...diagnosis import diagnose
+from ...diagnosis.finding import Finding
+from ...trace import Backward, Counter, Incident, Operation, Save, Trace, Write
 
 
 class Recorded(Protocol):

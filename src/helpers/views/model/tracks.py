@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
 
-from ..trace import Save, Site
+from ...trace import Save, Site
 from . import wording
 from .story import names_of
 from .timeline import Timeline

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from ..trace import Operation, Save
+from ...trace import Operation, Save
 from . import captions, wording
 from .folding import Group
 from .timeline import Timeline

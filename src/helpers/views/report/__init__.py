@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..diagnosis import diagnose
-from ..trace import Trace
-from .report_html import report_as_html
-from .report_text import report_as_text
+from ...diagnosis import diagnose
+from ...trace import Trace
+from .as_html import report_as_html
+from .as_text import report_as_text
 
 
 class Report:

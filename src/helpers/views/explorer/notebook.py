@@ -7,12 +7,13 @@ import html
 import json
 from collections.abc import Mapping
 
-from ..collector import collector_paused
-from ..trace import Trace
-from . import graph, wording
+from ...collector import collector_paused
+from ...trace import Trace
+from ..model import wording
+from ..model.scene import Scene, main_scene
+from ..model.story import Recorded, Story, trace_of
+from ..stills import graph
 from .replay import replay
-from .scene import Scene, main_scene
-from .story import Recorded, Story, trace_of
 
 _MOST_RUNS = 6
 

@@ -6,9 +6,9 @@ import json
 import unicodedata
 from typing import Any
 
-from . import dot, layout
-from .boxes import Row
-from .scene import Box, Cluster, Scene
+from ..model.boxes import Row
+from ..model.scene import Box, Cluster, Scene
+from ..stills import dot, layout
 
 # Pixels, as explorer.css and graph.js set them.
 ROW_HEIGHTS = {"title": 19, "detail": 14, "tensor": 17, "event": 18}

@@ -10,10 +10,10 @@ import re
 from collections.abc import Sequence
 from html import escape
 
-from ..diagnosis.finding import Finding
-from ..trace import Site
-from .report_steps import Step, other_tensors_note, steps_of
-from .report_text import NO_FINDINGS, display_path
+from ...diagnosis.finding import Finding
+from ...trace import Site
+from .as_text import NO_FINDINGS, display_path
+from .steps import Step, other_tensors_note, steps_of
 
 _RED, _BLUE, _PURPLE, _AMBER, _GREEN = (
     "213,62,48",

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..diagnosis import diagnose
-from ..diagnosis.finding import Finding
-from ..trace import Site, Trace, Write
+from ...diagnosis import diagnose
+from ...diagnosis.finding import Finding
+from ...trace import Site, Trace, Write
 
 FORMAT = 1
 

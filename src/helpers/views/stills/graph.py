@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from ..collector import collector_paused
-from ..trace import Trace
-from . import captions, dot, layout, wording
+from ...collector import collector_paused
+from ...trace import Trace
+from ..model import captions, wording
+from ..model.scene import Scene, main_scene, opened
+from ..model.story import Recorded, Story, trace_of
+from . import dot, layout
 from .picture import Picture
-from .scene import Scene, main_scene, opened
-from .story import Recorded, Story, trace_of
 
 _FEWEST_NODES, _MOST_NODES = 10, 200
 

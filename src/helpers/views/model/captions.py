@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from ..trace import Incident, Operation, Write
+from ...trace import Incident, Operation, Write
 from . import wording
 from .folding import Group
 from .story import Story

@@ -10,9 +10,9 @@ from itertools import groupby, pairwise
 
 import graphviz
 
+from ..model.boxes import Row
+from ..model.scene import Box, Cluster, Scene
 from . import palette
-from .boxes import Row
-from .scene import Box, Cluster, Scene
 
 _SANS = "Arial"  # or a font of the same widths, nearly everywhere
 _TONES = {  # ink, paper

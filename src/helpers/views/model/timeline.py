@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Literal
 
-from ..trace import Backward, Operation, OptimizerStep, Site, Write
+from ...trace import Backward, Operation, OptimizerStep, Site, Write
 from .folding import Group
 from .story import Story
 

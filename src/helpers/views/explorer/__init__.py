@@ -1,0 +1,1 @@
+"""The explorer, as a widget and as a page. Its JavaScript and CSS are in `assets/`."""
