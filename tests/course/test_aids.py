@@ -9,10 +9,12 @@ from torch import nn
 from autograd_clinic.course import (
     compare_gradients,
     controls,
+    decode,
     finite_differences,
     gradients,
     markup,
     show_diff,
+    table,
 )
 from autograd_clinic.course.widgets import Controls
 
@@ -44,13 +46,13 @@ def test_finite_differences_take_tensors_by_name_and_hold_dropout_still():
 
 def test_a_missing_gradient_counts_as_zero_and_nan_never_matches():
     reference = {"a": torch.tensor([3.0]), "b": torch.tensor([4.0])}
-    table = compare_gradients(
+    shown = compare_gradients(
         reference,
         {"none": {**reference, "a": None}, "nan": {**reference, "a": torch.tensor([math.nan])}},
         per_tensor=True,
     )
-    assert table.errors == {"none": pytest.approx(0.6), "nan": math.inf}
-    assert "60%" in table.html and "100%" in table.html and "matches" not in table.html
+    assert shown.errors == {"none": pytest.approx(0.6), "nan": math.inf}
+    assert "60%" in shown.html and "100%" in shown.html and "matches" not in shown.html
 
 
 @pytest.mark.parametrize(
@@ -76,6 +78,17 @@ def test_a_diff_shows_the_changed_lines_and_not_the_new_name():
 def test_markup_escapes_and_leaves_code_alone():
     html = markup.inline("**`a**2`** and `b**2` <i>")
     assert html == "<b><code>a**2</code></b> and <code>b**2</code> &lt;i&gt;"
+
+
+def test_dollar_signs_are_kept_from_both_releases_of_mathjax():
+    text, one = "$a$", torch.ones(1)
+    for shown in (
+        table([{text: text}]),
+        compare_gradients(one, {text: one}),
+        show_diff(text, text),
+        decode(text),
+    ):
+        assert 'class="tex2jax_ignore mathjax_ignore"' in shown._repr_html_().partition(">")[0]
 
 
 def test_a_click_runs_the_experiment_and_an_error_shows(capsys):

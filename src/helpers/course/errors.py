@@ -22,8 +22,8 @@ _NAMES: dict[str, str] = {
     "leaf": "the error about writing to a leaf",
     "view": "the error about writing to a view",
 }
-# The two clues in the message: the type with the shape, and the versions.
-_CLUES = re.compile(r"\[[\w.]+ \[[\d, ]*\]\]|is at version \d+; expected version \d+")
+# The two clues in the in-place error: the type with the shape, and the versions.
+_EMPHASISED = re.compile(r"\[[\w.]+ \[[\d, ]*\]\]|is at version \d+; expected version \d+")
 
 
 def error_kind(error: BaseException) -> Kind | None:
@@ -98,7 +98,7 @@ class ExpectedError:
         lines = [(each.line or "").strip() for each in traceback.StackSummary.extract(iter(own))]
         line = lines[-1] if lines else ""
         name = type(error).__name__
-        message = _CLUES.sub(r"<b>\g<0></b>", escape(self.message.strip()))
+        message = _EMPHASISED.sub(r"<b>\g<0></b>", escape(self.message.strip()))
         where = f'<div style="margin:6px 0">Raised by <code>{escape(line)}</code></div>'
         body = (where if line else "") + markup.preformatted(f"<b>{name}</b>: {message}")
         return markup.Shown(

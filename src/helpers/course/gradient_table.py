@@ -92,12 +92,8 @@ def _sizes(
 
 
 def _table(rows: list[tuple[str, float, list[str]]], columns: list[str]) -> str:
-    def row(tag: str, cells: list[str]) -> str:
-        style = "text-align:left;padding:4px 12px"
-        return f"<tr>{''.join(f'<{tag} style={style!r}>{cell}</{tag}>' for cell in cells)}</tr>"
-
     longest = max([1.0, *(error for _, error, _ in rows if math.isfinite(error))])
-    body = ""
+    body = []
     for label, error, parts in rows:
         width = max(2, round(_BAR_PIXELS * min(error / longest, 1)))
         bar = (
@@ -108,10 +104,6 @@ def _table(rows: list[tuple[str, float, list[str]]], columns: list[str]) -> str:
         cells = [markup.inline(label), "✓ matches" if same else "<b>✗ differs</b>"]
         figure = ("" if same else bar) + markup.inline(percent(error))
         cells.append(f'<span style="white-space:nowrap">{figure}</span>')
-        body += row("td", cells + [markup.inline(part) for part in parts])
+        body.append(cells + [markup.inline(part) for part in parts])
     names = [markup.inline(f"`{name}`") for name in columns]
-    head = row("th", ["Gradient", "Against the reference", "Relative error", *names])
-    return (
-        '<table style="margin-left:0;table-layout:auto;font-size:13px">'
-        f"<thead>{head}</thead><tbody>{body}</tbody></table>"
-    )
+    return markup.grid(["Gradient", "Against the reference", "Relative error", *names], body)

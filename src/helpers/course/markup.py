@@ -8,11 +8,14 @@ from __future__ import annotations
 
 import re
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from html import escape
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLUE, RED, GREEN, ORANGE, GREY = "#0072b2", "#d55e00", "#009e73", "#e69f00", "#888888"
+# MathJax would read dollar signs in code as mathematics. Its releases 2 and 3 each have a class.
+NO_MATH = 'class="tex2jax_ignore mathjax_ignore"'
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,11 +91,24 @@ def folded(summary: str, html: str) -> str:
     )
 
 
+def grid(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    """Lay out cells that are already HTML as a table."""
+
+    def row(tag: str, cells: Iterable[str]) -> str:
+        opening = f'<{tag} style="text-align:left;padding:4px 12px">'
+        return f"<tr>{''.join(f'{opening}{cell}</{tag}>' for cell in cells)}</tr>"
+
+    body = "".join(row("td", cells) for cells in rows)
+    return (
+        f'<table {NO_MATH} style="margin-left:0;table-layout:auto;font-size:13px">'
+        f"<thead>{row('th', head)}</thead><tbody>{body}</tbody></table>"
+    )
+
+
 def panel(colour: str, title: str, html: str) -> str:
     """Set HTML apart under a title. The title, not the colour, carries the meaning."""
-    # The two classes stop MathJax from reading dollar signs in code as mathematics.
     return (
-        f'<div class="tex2jax_ignore mathjax_ignore" style="border-left:4px solid {colour};'
+        f'<div {NO_MATH} style="border-left:4px solid {colour};'
         f'background-color:{tint(colour)};padding:8px 14px;max-width:860px;line-height:1.5">'
         f"<b>{inline(title)}</b>{html}</div>"
     )

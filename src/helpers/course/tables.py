@@ -14,12 +14,7 @@ def table(rows: Iterable[Mapping[str, object]]) -> markup.Shown:
         raise ValueError("A table needs at least one row, and the same keys in every row.")
     head = list(listed[0])
     body = [[_words(value) for value in row.values()] for row in listed]
-    html = (
-        '<table class="tex2jax_ignore mathjax_ignore" '
-        'style="margin-left:0;table-layout:auto;font-size:13px">'
-        f"<thead>{_row('th', head)}</thead>"
-        f"<tbody>{''.join(_row('td', cells) for cells in body)}</tbody></table>"
-    )
+    html = markup.grid(map(markup.inline, head), (map(markup.inline, cells) for cells in body))
     return markup.Shown(html, "\n".join(" | ".join(cells) for cells in [head, *body]))
 
 
@@ -27,8 +22,3 @@ def _words(value: object) -> str:
     if isinstance(value, bool):
         return "**yes**" if value else "no"
     return str(value)
-
-
-def _row(tag: str, cells: list[str]) -> str:
-    opening = f'<{tag} style="text-align:left;padding:4px 12px">'
-    return f"<tr>{''.join(f'{opening}{markup.inline(cell)}</{tag}>' for cell in cells)}</tr>"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable
 from html import escape
+from typing import Any
 
 from . import markup
 
@@ -18,11 +19,7 @@ class Controls:
         self.experiment, self.choices = experiment, choices
         self.error: str | None = None
         self.buttons = {
-            name: ipywidgets.ToggleButtons(
-                options=[(str(option), index) for index, option in enumerate(options)],
-                description=name.replace("_", " "),
-                style={"button_width": "auto", "description_width": "initial"},
-            )
+            name: button_row(name.replace("_", " "), [(str(o), i) for i, o in enumerate(options)])
             for name, options in choices.items()
         }
         self.output = ipywidgets.Output()
@@ -39,10 +36,8 @@ class Controls:
             try:
                 result = self.experiment(**chosen)
             except Exception as error:
-                # JupyterLab would send a callback's error to a log that nobody opens.
-                self.error = f"{type(error).__name__}: {error}"
-                body = markup.preformatted(escape(self.error))
-                result = markup.Shown(markup.panel(markup.RED, "This run failed", body), self.error)
+                result = failed_run(error)
+                self.error = result.text
             _show_figures()
             if result is not None:
                 markup.show(result)
@@ -61,6 +56,21 @@ def controls(experiment: Callable[..., object], /, **choices: Iterable[object]) 
     panel = Controls(experiment, options)
     markup.show(panel.widget)
     panel.run()
+
+
+def button_row(label: str, options: Iterable[object]) -> Any:
+    """Return buttons of which one is chosen. An option is a text, or a text and its value."""
+    import ipywidgets
+
+    style = {"button_width": "auto", "description_width": "initial"}
+    return ipywidgets.ToggleButtons(options=options, description=label, style=style)
+
+
+def failed_run(error: Exception) -> markup.Shown:
+    """Describe a callback's error, which JupyterLab would send to a log that nobody opens."""
+    text = f"{type(error).__name__}: {error}"
+    body = markup.preformatted(escape(text))
+    return markup.Shown(markup.panel(markup.RED, "This run failed", body), text)
 
 
 def _show_figures() -> None:

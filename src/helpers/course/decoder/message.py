@@ -1,4 +1,8 @@
-"""Find PyTorch's messages in a paste, in the wording of any release."""
+"""Find PyTorch's messages in a paste, in the wording of any release.
+
+`recording/messages.py` reads the exact text of a live error, and must not match more. A paste may
+be old, edited or cut short, so these patterns are kept apart and forgive all that they can.
+"""
 
 from __future__ import annotations
 

@@ -8,6 +8,7 @@ import textwrap
 import traceback
 from dataclasses import dataclass, replace
 
+from ..markup import NO_MATH
 from .clues import HEADLINES, LIMITS, Clue, clues
 from .frames import Frames, read_frames
 from .message import Message, find_messages
@@ -59,8 +60,7 @@ class Reading:
         for title, items in self._sections():
             bullets = "".join(f"<li>{_markup(item)}</li>" for item in items)
             parts.append(f'<b>{title}</b><ul style="margin-top:0.2em">{bullets}</ul>')
-        # The class keeps MathJax away from dollar signs in pasted paths.
-        return f'<div class="tex2jax_ignore" style="max-width:62em">{"".join(parts)}</div>'
+        return f'<div {NO_MATH} style="max-width:62em">{"".join(parts)}</div>'
 
     @property
     def suspects(self) -> tuple[Suspect, ...]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from functools import partial
-from html import escape
 
 import torch
 
 from .. import markup
 from ..device import chosen_device
+from ..widgets import button_row, failed_run
 from .experiment import ALIASES, OPERATIONS, TENSORS, WRITES, Experiment, Result, observe
 from .explanation import RESULTS, explain
 
@@ -28,14 +28,7 @@ class Playground:
 
         self.device = device
         self.first_guesses: dict[Experiment, bool] = {}
-        self.choices = {
-            name: ipywidgets.ToggleButtons(
-                options=options,
-                description=label,
-                style={"button_width": "auto", "description_width": "initial"},
-            )
-            for name, (label, options) in _CHOICES.items()
-        }
+        self.choices = {name: button_row(*choice) for name, choice in _CHOICES.items()}
         self.guesses = {
             result: ipywidgets.Button(
                 description=label, button_style="primary", layout={"width": "auto"}
@@ -69,10 +62,7 @@ class Playground:
         try:
             seen = observe(experiment, self.device)
         except Exception as error:
-            # JupyterLab would send a callback's error to a log that nobody opens.
-            text = f"{type(error).__name__}: {error}"
-            html = markup.panel(markup.RED, "This run failed", markup.preformatted(escape(text)))
-            self.answer.outputs = _outputs(markup.Shown(html, text))
+            self.answer.outputs = _outputs(failed_run(error))
             return
         self.first_guesses.setdefault(experiment, guess == seen.result)
         tries = self.first_guesses.values()
