@@ -10,13 +10,18 @@ import pytest
 
 from autograd_clinic import record
 from autograd_clinic.course import check
-from autograd_clinic.course.catalogue import exercises_of, lesson_names
+from autograd_clinic.course.catalogue import exercises_of, find, lesson_names
 from autograd_clinic.course.exercises import Locate, Predict, Repair
 from autograd_clinic.course.judging import judge
 from autograd_clinic.course.source import define, execute
 
 ANSWERS = Path(__file__).parent / "answers"
 SEED = 20
+# The recorder cannot referee a line that neither saves nor writes. For these, the edit that cures.
+CURES = {
+    "lstm-locate": ("c.clone()", "c.detach()"),
+    "module-locate": ("features.mean(dim=0)", "features.detach().mean(dim=0)"),
+}
 
 
 def each(kind):
@@ -85,16 +90,26 @@ def test_one_line_passes_and_the_recorder_names_it(lesson, exercise):
     numbers = range(1, len(exercise.lines) + 1)
     assert [n for n in numbers if check(exercise.name, n).passed] == [exercise.solution]
     assert check(exercise.name, f"Line {exercise.solution}").passed
-    if exercise.asks_for is None:
+    if exercise.name in CURES:
         return
     try:
         with record(deep=True) as run:
             execute(exercise.program)
     except RuntimeError:
         assert run.findings, "the program fails, but not through autograd"
-    finding = run.findings[0]
-    sites = {"write": finding.written_at, "save": [finding.saved_at], "need": [finding.needed_at]}
-    assert {site.line for site in sites[exercise.asks_for]} == {exercise.solution}
+    assert {site.line for site in run.findings[0].written_at} == {exercise.solution}
+
+
+@pytest.mark.parametrize("name", CURES)
+def test_the_explained_edit_to_the_answer_line_is_the_cure(name):
+    exercise, (old, new) = find(name), CURES[name]
+    assert exercise.line_of(old) == exercise.solution and new in exercise.explanation
+    with pytest.raises(RuntimeError, match="inplace operation"):
+        execute(exercise.program)
+    without_retain_graph = exercise.program.replace("retain_graph=True", "")
+    with pytest.raises(RuntimeError, match="a second time"):
+        execute(without_retain_graph)
+    execute(without_retain_graph.replace(old, new))
 
 
 @pytest.mark.parametrize(("lesson", "exercise"), each(Repair))

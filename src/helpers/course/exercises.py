@@ -9,7 +9,6 @@ from __future__ import annotations
 import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 from . import markup
 from .judging import Mistake, Trial, Verdict, judge
@@ -73,7 +72,6 @@ class Locate:
     """A program in which one line is to be found, answered with its number.
 
     `answer` and the keys of `replies` are fragments that each occur on exactly one line.
-    `asks_for` tells the tests which of the recorder's lines must agree with the answer.
     """
 
     name: str
@@ -83,7 +81,6 @@ class Locate:
     explanation: str
     hints: Sequence[str]
     replies: Mapping[str, str] = field(default_factory=dict)
-    asks_for: Literal["write", "save", "need"] | None = "write"
 
     def __post_init__(self) -> None:
         lines = [self.line_of(fragment) for fragment in (self.answer, *self.replies)]

@@ -60,7 +60,6 @@ LOCATE = Locate(
             optimizer.step()
     """,
     answer="h.detach()",
-    asks_for=None,
     explanation="A clone has new memory and the same history, so `c` still leads backward into "
     "the batch before. It needs `c.detach()`, and then `retain_graph=True` can go.",
     replies={

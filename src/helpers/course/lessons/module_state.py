@@ -100,7 +100,6 @@ LOCATE = Locate(
             optimizer.step()
     """,
     answer="self.centre = 0.9",
-    asks_for=None,
     explanation="The new average is computed from `features`, so it has their history, buffer "
     "or not. A running average is meant to outlive the batch, so here the cure is to detach: "
     "`features.detach().mean(dim=0)`.",
