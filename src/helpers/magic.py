@@ -116,4 +116,6 @@ def _running_cell_number(shell: InteractiveShell) -> int:
 
 
 def register(shell: InteractiveShell) -> None:
-    shell.register_magics(DiagnoseMagics(shell))
+    # After `%reload_ext`, a second instance could not turn off what the first had turned on.
+    if DiagnoseMagics.__name__ not in shell.magics_manager.registry:
+        shell.register_magics(DiagnoseMagics(shell))

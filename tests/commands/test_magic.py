@@ -60,6 +60,12 @@ def test_on_watches_every_cell_and_is_quiet_until_there_is_a_finding(cell):
     assert cell("h.sum().backward()")[1] == ""
 
 
+def test_off_still_works_after_the_extension_is_reloaded(cell):
+    for source in ("%diagnose on", "%reload_ext autograd_clinic", "%diagnose off"):
+        assert cell(source)[0].success
+    assert cell(f"{SAVE}\nh += 1\nh.sum().backward()")[1] == ""
+
+
 def test_deep(cell):
     body = f"{SAVE}\nh.detach().numpy()[0] = 0\nh.sum().backward()"
     assert "No findings" in cell(f"%%diagnose\n{body}")[1]
