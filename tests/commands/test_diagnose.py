@@ -114,6 +114,7 @@ def test_a_silent_finding_is_reported_when_the_script_then_fails(run):
         (["-m", "absent"], "No module named absent"),
         (["lesson.ipynb"], "%%diagnose"),
         (["--json", "s.py", "s.py"], "will not write over"),
+        (["--html", "OTHER.PY", "s.py"], "will not write over"),
         (["--json", "job", "job"], "will not write over"),
         (["--json", "nowhere/r.json", "s.py"], "no folder"),
         (["--json", ".", "s.py"], "is a folder"),

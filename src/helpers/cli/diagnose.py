@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterator
 from enum import IntEnum
 from pathlib import Path
-from typing import Any
 
 from ..trace import Trace
 from ..views.report import Report
@@ -28,7 +27,7 @@ class Status(IntEnum):
     PROGRAM_FAILED = 3
 
 
-def register(subcommands: Any) -> None:
+def register(subcommands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     parser = subcommands.add_parser(
         "diagnose",
         usage=f"%(prog)s {_OPTIONS} (SCRIPT | -m MODULE) [ARGS...]",
@@ -52,7 +51,7 @@ def register(subcommands: Any) -> None:
 def _output_path(text: str) -> Path:
     """Check now, rather than after an hour's training. The script may change folder meanwhile."""
     path = Path(text).absolute()
-    if path.suffix in _SOURCE_SUFFIXES:
+    if path.suffix.lower() in _SOURCE_SUFFIXES:
         raise argparse.ArgumentTypeError(f"will not write over source code: {text}")
     if path.is_dir():
         raise argparse.ArgumentTypeError(f"{text} is a folder; give a file name")
