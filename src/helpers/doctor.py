@@ -133,6 +133,7 @@ def _attempt(part: str, attempt: Callable[[], str], remedy: str) -> Check:
 def _try_torch() -> str:
     import torch
 
+    from .recording.messages import error_kind
     from .run import record
 
     with torch.enable_grad():
@@ -142,7 +143,7 @@ def _try_torch() -> str:
                 result.add_(1)
                 result.sum().backward()
         except RuntimeError as error:
-            if "inplace operation" not in str(error):
+            if error_kind(str(error)) != "stale":
                 raise
     if [finding.kind for finding in run.findings] != ["stale"]:
         raise _Problem(
