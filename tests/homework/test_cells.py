@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from autograd_clinic.homework.errors import UnreadableSubmission
-from autograd_clinic.homework.grading import cells
+from autograd_clinic.homework.grading.work import find_work
 from autograd_clinic.homework.key import Behaviour, Key, Label, Question
 from autograd_clinic.homework.lms.submissions import Upload
 
@@ -37,7 +37,7 @@ def notebook(*sources, **metadata):
 
 def find(files):
     uploads = [Upload((name,), lambda data=data: io.BytesIO(data)) for name, data in files.items()]
-    return cells.find_work(uploads, KEY)
+    return find_work(uploads, KEY)
 
 
 def test_untouched_starters_and_visible_tests_are_dropped():
@@ -105,6 +105,6 @@ def test_a_notebook_of_another_edition_is_pointed_out():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_cannot_be_read_gets_a_reason(monkeypatch, data, reason):
-    monkeypatch.setattr(cells, "MAX_MEGABYTES", 1)
+    monkeypatch.setattr("autograd_clinic.homework.grading.work.MAX_MEGABYTES", 1)
     with pytest.raises(UnreadableSubmission, match=reason):
         find({"a.ipynb": data})

@@ -7,6 +7,7 @@ import pytest
 
 from autograd_clinic.cli import main
 from autograd_clinic.homework.grading import batch
+from autograd_clinic.homework.grading.reports import feedback_names
 from autograd_clinic.homework.lms.submissions import Student
 
 from .mock_class import (
@@ -105,6 +106,6 @@ def test_nothing_of_the_instructors_is_overwritten(built, tmp_path, capsys):
 
 @pytest.mark.parametrize("names", [["A b", "a-B"], ["../..", "?"], ["x" * 300, "x" * 301]])
 def test_each_student_has_a_safe_feedback_file_of_their_own(names):
-    files = list(batch.feedback_names([Student(name) for name in names]).values())
+    files = list(feedback_names([Student(name) for name in names]).values())
     assert len({file.casefold() for file in files}) == 2
     assert all("/" not in file and len(file) < 100 for file in files)

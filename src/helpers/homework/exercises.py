@@ -46,7 +46,7 @@ class Repair:
 
 @dataclass(frozen=True, kw_only=True)
 class Audit:
-    """Find and mend several faults in one function. Exactly one of them raises no error."""
+    """Find and mend three faults in one function: two that raise an error, and one silent."""
 
     repair: Repair
     raising: Sequence[str]  # the text of each line whose write PyTorch detects

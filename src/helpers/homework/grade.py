@@ -8,9 +8,10 @@ from pathlib import Path
 from tqdm import tqdm
 
 from .errors import HomeworkError
-from .grading.batch import Result, claim_folder, grade_or_recall, write_reports, write_whole
+from .grading.batch import Result, claim_folder, grade_or_recall, write_whole
 from .grading.limits import Limits
 from .grading.marking import GRADED, check_key
+from .grading.reports import write_reports
 from .key import Key, read_key
 from .lms.gradebook import Filled, fill, read_gradebook
 from .lms.spreadsheet import Dialect, to_bytes

@@ -16,6 +16,7 @@ from .errors import HomeworkError
 
 FORMAT = 1
 KEY_FILE = "key.json"
+METADATA = "autograd_clinic"  # the entry of a notebook's metadata that holds its edition
 
 
 @dataclass(frozen=True, kw_only=True)

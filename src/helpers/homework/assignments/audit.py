@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from random import Random
 
 from ..exercises import Audit, Exercise
-from .repair import TRAINING_VERBS, batches_of, module_dict, training_repair
+from .repair import TRAINING_VERBS, batches_of, model_lines, training_repair
 from .variation import LAYERS, STATES, VALUES, Variation, block
 
 TITLE = "Audit a training loop"
@@ -147,7 +147,7 @@ def exercises(rng: Random) -> list[Exercise]:
         PROMPT.format(head=head, scale=scale),
         program([*raising, hushed]),
         program([]),
-        [*module_dict(shapes), batches_of(batch, inputs, targets)],
+        [*model_lines(shapes), batches_of(batch, inputs, targets)],
         " ".join(places[place].why for place in [*raising, hushed]),
     )
     culprits = [places[place].faulty[-1] for place in raising]

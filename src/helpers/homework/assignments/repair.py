@@ -15,13 +15,13 @@ TRAINING_VERBS = "train fit tune teach adapt calibrate"
 def exercises(rng: Random) -> list[Exercise]:
     makers = [late_write, rollout, linked_steps, early_update]
     # A function's name must be unique in its notebook, so the four share one source of names.
-    names = Variation(rng)
-    titles = [names.function_name(), names.function_name()]
-    titles += [names.function_name(TRAINING_VERBS), names.function_name(TRAINING_VERBS)]
-    return [make(Variation(rng), name) for make, name in zip(makers, titles, strict=True)]
+    shared = Variation(rng)
+    names = [shared.function_name(), shared.function_name()]
+    names += [shared.function_name(TRAINING_VERBS), shared.function_name(TRAINING_VERBS)]
+    return [make(Variation(rng), name) for make, name in zip(makers, names, strict=True)]
 
 
-def module_dict(layers: dict[str, tuple[int, int]]) -> list[str]:
+def model_lines(layers: dict[str, tuple[int, int]]) -> list[str]:
     """Return the lines that build `model`, given each layer's inputs and outputs."""
     return [
         "model = nn.Module()",
@@ -95,7 +95,7 @@ def late_write(vary: Variation, name: str) -> Repair:
         block(head, [*(line for stage in chain for line in stage.broken), tail]),
         block(head, [*(line for stage in chain for line in stage.mended), tail]),
         [
-            *module_dict({layer: (widths[i], widths[i + 1]) for i, layer in enumerate(layers)}),
+            *model_lines({layer: (widths[i], widths[i + 1]) for i, layer in enumerate(layers)}),
             f"inputs = torch.randn({batch}, {widths[0]})",
         ],
         f"The activation saves `{faulty.value}`, so the write after it must go to a new tensor. "
@@ -146,7 +146,7 @@ def rollout(vary: Variation, name: str) -> Repair:
         starter,
         program([f"{state} = {new_value}", f"{path}.append({state})"]),
         [
-            *module_dict({drive: (inputs, width), feedback: (width, width)}),
+            *model_lines({drive: (inputs, width), feedback: (width, width)}),
             f"inputs = torch.randn(5, {batch}, {inputs})",
         ],
         f"Every time step saves its `{state}` and its `{change}`, so each needs its own tensors. "
@@ -200,7 +200,7 @@ def linked_steps(vary: Variation, name: str) -> Repair:
         program("{}", vary.rng.choice(["loss.backward()", "loss.backward(retain_graph=True)"])),
         program("{}.detach()"),
         [
-            *module_dict({**shapes, head: (sum(widths), targets)}),
+            *model_lines({**shapes, head: (sum(widths), targets)}),
             batches_of(batch, inputs, targets),
         ],
         f"Detach {' and '.join(f'`{state}`' for state in linked)} as well. Then no backward pass "
@@ -253,7 +253,7 @@ def early_update(vary: Variation, name: str) -> Repair:
         f"`model.{shrunk}.weight` is shrunk. Make it do that, and return the task losses.",
         program(*broken),
         program("(task_loss + side_loss).backward()", step, shrink),
-        [*module_dict(shapes), batches_of(batch, inputs, targets)],
+        [*model_lines(shapes), batches_of(batch, inputs, targets)],
         "Backward needs the weights that the forward pass used, so every write to them waits "
         "until all the gradients are in.",
         {program(*backward, shrink, step): "The weight is shrunk before the step, not after it."},

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 import nbformat
 
-from ..grading.cells import METADATA
-from ..key import Key, Question
-from .questions import Cell, Section
+from ..key import METADATA, Key, Question
+from .questions import Cell, Section, markdown
 
 SETUP = """\
 import torch
@@ -44,16 +43,16 @@ def plural(count: float, noun: str) -> str:
 def notebook(key: Key, sections: Sequence[Section], *, solved: bool) -> str:
     count = plural(len(sections), "question")
     title = f"{key.title}: solution" if solved else key.title
-    cells = [Cell(INTRODUCTION.format(title=title, count=count, points=key.points), False)]
+    cells = [markdown(INTRODUCTION.format(title=title, count=count, points=key.points))]
     cells.append(Cell(key.setup))
     for number, section in enumerate(sections, start=1):
         question = section.question
         heading = f"## {number}. {question.title} ({plural(question.points, 'point')})"
         first, *rest = section.cells
-        cells += [Cell(f"{heading}\n\n{first.source}", False), *rest]
+        cells += [markdown(f"{heading}\n\n{first.source}"), *rest]
         if solved:
-            cells.append(Cell(rubric_table(question), False))
-    cells.append(Cell(CLOSING, False))
+            cells.append(markdown(rubric_table(question)))
+    cells.append(markdown(CLOSING))
 
     document = nbformat.v4.new_notebook()
     document.metadata = {

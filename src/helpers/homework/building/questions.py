@@ -36,6 +36,10 @@ class Cell:
     solution: str | None = None  # what the solution notebook has in its place
 
 
+def markdown(text: str) -> Cell:
+    return Cell(text, is_code=False)
+
+
 @dataclass(frozen=True)
 class Section:
     """One question, and all that the notebooks show of it."""
@@ -60,7 +64,7 @@ class Setter:
         match exercise:
             case Choice():
                 item, text = self.choice(exercise, name)
-                return [label_section(name, exercise.title, [item], [Cell(text, False)])]
+                return [label_section(name, exercise.title, [item], [markdown(text)])]
             case Locate():
                 return [self.locate(exercise, name)]
             case Repair():
@@ -114,9 +118,9 @@ class Setter:
             items.append(item)
             texts.append(text)
         cells = [
-            Cell(f"{tidy(exercise.prompt)} Run the cell, and read its error.", False),
+            markdown(f"{tidy(exercise.prompt)} Run the cell, and read its error."),
             Cell(listing.labelled, raises=True),
-            Cell("\n\n".join(texts), False),
+            markdown("\n\n".join(texts)),
         ]
         return label_section(name, exercise.title, items, cells)
 
@@ -145,7 +149,7 @@ class Setter:
             f"the labels of the two that PyTorch detects in `{find}_raising`, and of the one that "
             f"it misses in `{find}_silent`. You can experiment on the copy in the next question."
         )
-        cells = [Cell(prompt, False), Cell(f"```python\n{listing.labelled}\n```", False)]
+        cells = [markdown(prompt), markdown(f"```python\n{listing.labelled}\n```")]
         task = "Mend all three faults, and keep everything else that the loop does, the log too."
         mending = repair(replace(exercise.repair, prompt=task, starter=listing.labelled), mend)
         (whole,) = mending.question.rubric
@@ -223,5 +227,5 @@ def repair(exercise: Repair, name: str) -> Section:
         checks=[check],
         rubric=[item],
     )
-    prompt = Cell(tidy(exercise.prompt), False)
+    prompt = markdown(tidy(exercise.prompt))
     return Section(question, [prompt, Cell(starter, solution=solution), Cell(check, raises=True)])

@@ -5,9 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import re
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
@@ -17,11 +15,10 @@ from pydantic import TypeAdapter
 
 from ..errors import HomeworkError
 from ..key import Key
-from ..lms.spreadsheet import Dialect, to_bytes
-from ..lms.submissions import Student, Submission
-from .cells import MAX_FILES, MAX_MEGABYTES
+from ..lms.submissions import Submission
 from .limits import Limits
 from .marking import GRADED, grade_uploads
+from .work import MAX_FILES, MAX_MEGABYTES
 
 PROGRESS = ".progress"
 
@@ -94,40 +91,3 @@ def write_whole(path: Path, data: bytes) -> None:
     partial = path.with_name(f".{path.name}.part")
     partial.write_bytes(data)
     os.replace(partial, path)
-
-
-def feedback_names(students: Sequence[Student]) -> dict[Student, str]:
-    """Name a file for each student that is safe, and distinct, on every file system."""
-    names: dict[Student, str] = {}
-    taken: set[str] = set()
-    for student in students:
-        stem = re.sub(r"\W+", "-", f"{student.name[:50]} {student.id[:20]}").strip("-") or "student"
-        name, copy = f"{stem}-feedback.txt", 1
-        while name.casefold() in taken:
-            copy += 1
-            name = f"{stem}-{copy}-feedback.txt"
-        taken.add(name.casefold())
-        names[student] = name
-    return names
-
-
-def write_reports(graded: Sequence[tuple[Submission, Result]], key: Key, folder: Path) -> None:
-    """Write `grades.csv` and a feedback file for each student."""
-    (folder / "feedback").mkdir(exist_ok=True)
-    files = feedback_names([submission.student for submission, _ in graded])
-    questions = [question.name for question in key.questions]
-    rows = [
-        ["student", "id", "score", "out_of", *questions]
-        + ["status", "notes", "late", "seconds", "feedback"]
-    ]
-    for submission, result in graded:
-        student, file = submission.student, f"feedback/{files[submission.student]}"
-        heading = f"{key.title}: {student}\nScore: {result.total:g} of {key.points:g}"
-        text = "\n\n".join([heading, *result.notes, result.details])
-        write_whole(folder / file, f"{text}\n".encode())
-        numbers = [result.total, key.points, *(result.scores[name] for name in questions)]
-        rows.append(
-            [student.name, student.id, *(f"{number:g}" for number in numbers), result.status]
-            + [" ".join(result.notes), "late" * submission.late, f"{result.seconds:.1f}", file]
-        )
-    write_whole(folder / "grades.csv", to_bytes(rows, Dialect()))

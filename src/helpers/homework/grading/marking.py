@@ -18,10 +18,11 @@ from ..errors import HomeworkError, UnreadableSubmission
 from ..key import Behaviour, Key, Label, Question
 from ..lms.submissions import Upload
 from ..trials import CPU, define_trial
-from .cells import Work, defines, find_work
 from .evidence import Evidence, gather_evidence
+from .handout import defines
 from .limits import Limits, Stop
 from .rubric import mark_behaviour, mark_label
+from .work import Work, find_work
 
 GRADED, UNREADABLE = "graded", "unreadable"
 PADDED_LABEL = re.compile(r" +# [A-Z]\d\d(?=`)")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import io
 import json
 import re
@@ -10,17 +9,15 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from IPython.core.inputtransformer2 import TransformerManager
-
 from ..errors import UnreadableSubmission
-from ..key import Key, Label, Question
+from ..key import METADATA, Key
 from ..lms.spreadsheet import decode
 from ..lms.submissions import Upload, files_in_zip
+from .handout import defines, without_handout
 
 MAX_MEGABYTES = 50
 MAX_FILES = 200
 MAX_ZIP_DEPTH = 2
-METADATA = "autograd_clinic"
 SCRIPT_CELL = re.compile(r"^# (?:%%|In\[).*$", re.MULTILINE)
 NEVER_WORK = re.compile(r"\.(pdf|html?|png|jpe?g|docx|pt|pth|npy|csv)$", re.IGNORECASE)
 
@@ -43,7 +40,7 @@ def find_work(uploads: Sequence[Upload], key: Key) -> Work:
         if count == MAX_FILES:
             raise UnreadableSubmission(f"It holds more than {MAX_FILES} files.")
         if isinstance(item, Work):
-            found.append(without_handout(item, key))
+            found.append(replace(item, cells=without_handout(item.cells, key)))
         else:
             problems.append(item)
     if not found:
@@ -105,73 +102,6 @@ def read_code(name: str, data: bytes) -> Work | str:
     except (AttributeError, KeyError, TypeError):
         return f"{name} is not a notebook: it has no list of cells."
     return Work(name, cells, edition)
-
-
-def statements(source: str) -> list[ast.stmt]:
-    """Parse a cell, magics and all. A cell that does not parse has no statements."""
-    try:
-        try:
-            return ast.parse(source).body
-        except SyntaxError:
-            # IPython drops leading blank lines, which would shift the line numbers.
-            blank_lines = len(source) - len(source.lstrip("\n"))
-            return ast.parse("\n" * blank_lines + TransformerManager().transform_cell(source)).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
-
-
-def without_handout(work: Work, key: Key) -> Work:
-    """Drop the visible tests and every untouched starter, wherever the student left a copy.
-
-    Otherwise a duplicate of the starter further down would replace their answer.
-    """
-    checks = {check.strip() for question in key.questions for check in question.checks}
-    units = [unit for question in key.questions for unit in starter_units(question)]
-    cells = {}
-    for number, source in work.cells.items():
-        edited = without_units(source, units)
-        if edited.strip() and source.strip() not in checks:
-            cells[number] = edited
-    # A student who redefines only a starter's helper still needs the rest of it, so it runs first.
-    needed = [
-        ast.unparse(statement)
-        for unit in units
-        if len(unit) > 1
-        and any(defines(c, s.name) for c in cells.values() for s in unit if hasattr(s, "name"))
-        for statement in unit
-    ]
-    return replace(work, cells={0: "\n".join(needed), **cells} if needed else cells)
-
-
-def starter_units(question: Question) -> list[list[ast.stmt]]:
-    """Each blank for a label is answered alone, but a function comes with its helpers."""
-    parsed = statements(question.starter)
-    return [[blank] for blank in parsed] if isinstance(question.rubric[0], Label) else [parsed]
-
-
-def without_units(source: str, units: list[list[ast.stmt]]) -> str:
-    """Blank out the units that a cell holds unchanged, whatever their comments and layout."""
-    try:
-        present = [(ast.dump(statement), statement) for statement in statements(source)]
-    except RecursionError:
-        return source
-    held = {dump for dump, _ in present}
-    dumps = [set(map(ast.dump, unit)) for unit in units]
-    untouched = {dump for unit in dumps if unit <= held for dump in unit}
-    lines = source.split("\n")
-    for dump, statement in present:
-        if dump in untouched:
-            decorators = getattr(statement, "decorator_list", [])
-            first = min(node.lineno for node in [statement, *decorators])
-            last = statement.end_lineno or first
-            lines[first - 1 : last] = [""] * (last - first + 1)
-    return "\n".join(lines)
-
-
-def defines(source: str, variable: str) -> bool:
-    """Judge by the text, so that a cell with a syntax error counts too."""
-    pattern = rf"^[ \t]*((def|class)\s+{variable}\b|{variable}\s*=(?!=))"
-    return re.search(pattern, source, re.MULTILINE) is not None
 
 
 def answered(work: Work, key: Key) -> set[str]:
