@@ -7,6 +7,8 @@ from dataclasses import replace
 import pytest
 
 from autograd_clinic.homework.errors import UnreadableSubmission
+from autograd_clinic.homework.grading.evidence import gather_evidence
+from autograd_clinic.homework.grading.limits import Limits
 from autograd_clinic.homework.grading.work import find_work
 from autograd_clinic.homework.key import Behaviour, Key, Label, Question
 from autograd_clinic.homework.lms.submissions import Upload
@@ -53,6 +55,13 @@ def test_untouched_starters_and_visible_tests_are_dropped():
     }
 
 
+@pytest.mark.parametrize("magic", ["%%diagnose", "\n%%diagnose --deep", "%%time"])
+def test_a_starter_copied_under_a_cell_magic_is_still_untouched(magic):
+    answer, copy = f"{HELPER}\n{MEND} + 1", f"{magic}\n{REPAIR.starter}\nmend(1)"
+    cells = find({"a.ipynb": notebook(f"{magic}\n{answer}", copy)}).cells
+    assert (cells[1], cells[2]) == (f"{magic}\n{answer}", f"{magic}\n\n\n\n\nmend(1)")
+
+
 @pytest.mark.parametrize(
     "edit",
     [f"{HELPER} + 1\n{MEND}", f"{HELPER}\n{MEND} + 1", f"{HELPER} + 1", f"{MEND} + 1"],
@@ -62,6 +71,16 @@ def test_an_edit_to_any_part_of_a_starter_counts(edit):
     for source in find({"a.ipynb": notebook(edit, REPAIR.starter)}).cells.values():
         exec(source, scope)
     assert scope["mend"](1) == 2
+
+
+def test_shell_commands_are_passed_over_in_every_spelling(tmp_path):
+    spellings = ["!{}", "!!{}", "_ = !{}", "%sx {}", "%%capture\n!{}", "%%bash\n{}", "%%sh\n{}"]
+    spellings += ["%%script bash\n{}", "%%!\n{}"]
+    sources = [each.format(f"echo > {tmp_path / str(n)}") for n, each in enumerate(spellings)]
+    cells = dict(enumerate([*sources, "_ = !echo\nq1_a = 'A10'"], start=1))
+    evidence = gather_evidence(cells, replace(KEY, questions=[QUESTION]), Limits())
+    assert (evidence.texts, evidence.errors) == ({"q1_a": "A10"}, {})
+    assert [spellings[int(made.name)] for made in tmp_path.iterdir()] == []
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

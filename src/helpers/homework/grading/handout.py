@@ -9,6 +9,8 @@ from IPython.core.inputtransformer2 import TransformerManager
 
 from ..key import Key, Label, Question
 
+CELL_MAGIC = re.compile(r"\A(\s*)%%.*")
+
 
 def without_handout(cells: dict[int, str], key: Key) -> dict[int, str]:
     """Drop the visible tests and every untouched starter, wherever the student left a copy.
@@ -60,6 +62,8 @@ def without_units(source: str, units: list[list[ast.stmt]]) -> str:
 
 def statements(source: str) -> list[ast.stmt]:
     """Parse a cell, magics and all. A cell that does not parse has no statements."""
+    # IPython would turn all that follows `%%diagnose` into one string.
+    source = CELL_MAGIC.sub(r"\1", source)
     try:
         try:
             return ast.parse(source).body

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.text import SList
 from traitlets.config import Config
 
 from ...course.judging import observe
@@ -25,6 +26,8 @@ from .evidence import EVIDENCE_FILE, JOB_FILE, MAX_TEXT, POSITION_FILE
 # An endless loop in one function then costs only its question.
 SECONDS_PER_TRIAL = 5
 MAX_FILE_BYTES = 256 * 2**20
+SKIPPED_LINE_MAGICS = {"pip", "conda", "mamba", "micromamba", "uv", "matplotlib"}
+SKIPPED_CELL_MAGICS = {"bash", "sh", "script"}
 
 
 class Shell(InteractiveShell):
@@ -36,8 +39,16 @@ class Shell(InteractiveShell):
     def system(self, cmd: str) -> None:
         pass
 
+    def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> SList | str:
+        return SList() if split else ""
+
+    def run_cell_magic(self, magic_name: str, line: str, cell: str) -> Any:
+        if magic_name in SKIPPED_CELL_MAGICS:
+            return None
+        return super().run_cell_magic(magic_name, line, cell)
+
     def run_line_magic(self, magic_name: str, line: str, _stack_depth: int = 1) -> Any:
-        if magic_name in {"pip", "conda", "mamba", "micromamba", "uv", "matplotlib"}:
+        if magic_name in SKIPPED_LINE_MAGICS:
             return None
         return super().run_line_magic(magic_name, line, _stack_depth + 1)
 
