@@ -31,11 +31,11 @@ ZOE = Student("mockzoe", "1001", "canvas")
 
 @pytest.fixture
 def filled(tmp_path):
-    def run(rows, scores, *, separator=",", encoding="utf-8", newline="\r\n", column=None):
+    def run(rows, scores, *, separator=",", encoding="utf-8", newline="\r\n", **options):
         path, text = tmp_path / "export.csv", io.StringIO()
         csv.writer(text, delimiter=separator, lineterminator=newline).writerows(rows)
         path.write_bytes(text.getvalue().encode(encoding))
-        result = fill(read_gradebook(path), scores, out_of=20, title="Repair", column=column)
+        result = fill(read_gradebook(path), scores, **{"out_of": 20, "title": "Repair", **options})
         lines = io.StringIO(result.data.decode(encoding), newline="")
         return list(csv.reader(lines, delimiter=separator)), result
 
@@ -120,6 +120,12 @@ def test_without_a_column_of_that_title_one_is_added(filled):
     rows, _ = filled([row[:6] for row in CANVAS], {ZOE: 15})
     assert [row[6] for row in rows] == ["Repair", "", "20", "15", "", ""]
     assert rows[3][5] == "4.50"
+
+
+def test_an_added_columns_maximum_follows_the_decimal_comma(filled):
+    export = [[cell.replace(".", ",") for cell in row[:6]] for row in CANVAS]
+    rows, _ = filled(export, {ZOE: 2.5}, separator=";", out_of=7.5)
+    assert [row[6] for row in rows[2:4]] == ["7,5", "2,5"]
 
 
 @pytest.mark.parametrize("name", ["=1+1", "+cmd", "-2+3", "@SUM(A1)", " =A1", "\tx"])

@@ -185,11 +185,15 @@ def fill(
 ) -> Filled:
     rows = [list(row) for row in gradebook.rows]
     roster = people(gradebook)
+    mark = decimal_mark(gradebook)
     notes = []
 
     def put(row: int, index: int, text: str) -> None:
         rows[row] += [""] * (index + 1 - len(rows[row]))
         rows[row][index] = text
+
+    def written(number: float) -> str:
+        return f"{number:g}".replace(".", mark)
 
     target = score_column(gradebook, column, title)
     if target is None:
@@ -199,16 +203,14 @@ def fill(
                 put(row, target, "")
         put(gradebook.header, target, title)
         if (possible := points_possible_row(gradebook)) is not None:
-            put(possible, target, f"{out_of:g}")
+            put(possible, target, written(out_of))
         notes.append(f"Added the column {title!r}. To fill an existing one, give --column.")
 
     system = {"Canvas gradebook": "canvas", "Moodle grading worksheet": "moodle"}
     matched, unmatched = match_students(list(scores), roster, system.get(gradebook.layout))
-    mark = decimal_mark(gradebook)
     scale = maximum(gradebook, roster, target) or out_of
     for student, person in matched.items():
-        score = round(scores[student] * scale / out_of, 2)
-        put(person.row, target, f"{score:g}".replace(".", mark))
+        put(person.row, target, written(round(scores[student] * scale / out_of, 2)))
 
     heading = rows[gradebook.header][target].strip()
     notes.append(f"Filled in {len(matched)} of {len(roster)} under {heading!r}, out of {scale:g}.")
