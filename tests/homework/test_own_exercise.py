@@ -54,6 +54,11 @@ def test_added_exercises_leave_the_courses_own_as_they_were():
         ("[locate, choice, repair]", "['a question']", "is not a Choice, a Locate or a Repair"),
         ("rng.choice", "rng.chose", r"at `name = rng.chose\(.*AttributeError"),
         ("{name} /= total", "pass", "'Shares of a whole': .* runs without one"),
+        (
+            "{name} /= total",
+            "if {name}.div_(total).any(): \n                pass",
+            "line of its own",
+        ),
         ("{name} += {floor}", "{name} = {name} + {floor}", "starter passes the trial"),
         ("scores.exp() + {floor}", "scores.exp().add_(1)", "reference fails"),
         ("scores.exp() + {floor}", "scores.exp() +", "SyntaxError"),

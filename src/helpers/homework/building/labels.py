@@ -40,7 +40,15 @@ class Listing:
         lines = [line.strip() for line in self.source.splitlines()]
         if lines.count(text) != 1:
             raise HomeworkError(f"{text!r} should be exactly one line of the program.")
-        return self.by_line[lines.index(text) + 1]
+        return self.label_at(lines.index(text) + 1)
+
+    def label_at(self, line: int) -> str:
+        if line not in self.by_line:
+            raise HomeworkError(
+                f"The answer is line {line}, but a line that opens a block gets no label. "
+                "Put the operation on a line of its own."
+            )
+        return self.by_line[line]
 
 
 def label_lines(source: str, labels: Labels) -> Listing:

@@ -99,14 +99,14 @@ class Setter:
             description="Which line saved the tensor?",
             points=round(exercise.points / 3, 2),
             variable=f"{name}_saved",
-            accepted=[listing.by_line[finding.saved_at.line]],
+            accepted=[listing.label_at(finding.saved_at.line)],
             explanation=f"It reads `{finding.saved_at.text.strip()}`.",
         )
         overwritten = Label(
             description="Which line overwrote it?",
             points=round(exercise.points - saved.points, 2),
             variable=f"{name}_overwritten",
-            accepted=sorted({listing.by_line[site.line] for site in finding.written_at}),
+            accepted=sorted({listing.label_at(site.line) for site in finding.written_at}),
             explanation=f"It reads `{finding.written_at[0].text.strip()}`.",
         )
         items = [saved, overwritten]
