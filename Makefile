@@ -36,7 +36,7 @@ test: lint ## run ruff, mypy, the tests and every notebook
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 -ra $(PYTEST_ARGS)
 
 notebooks: $(READY) ## run the notebooks and store their outputs
-	$(BIN)/python tools/refresh_notebooks.py
+	$(BIN)/python -m tools.refresh_notebooks
 
 bench: $(READY) ## measure what recording and drawing cost
 	$(BIN)/python -m benchmarks

@@ -13,18 +13,16 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import nbformat
-from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
+
+from .running import WIDGET_VIEW, run_notebook
 
 ROOT = Path(__file__).resolve().parent.parent
 MOST_SECONDS, MOST_MEGABYTES = 30, 600
-WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
-WIDGET_STATE = "application/vnd.jupyter.widget-state+json"
 METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
     "language_info": {"name": "python", "pygments_lexer": "ipython3"},
@@ -48,22 +46,9 @@ def refresh(path: Path) -> tuple[float, float]:
     notebook = nbformat.reads(path.read_text(encoding="utf-8-sig"), as_version=4)
     notebook.cells.append(nbformat.v4.new_code_cell(MEASURE))
     with tempfile.TemporaryDirectory() as folder:
-        new_client = partial(
-            NotebookClient,
-            notebook,
-            kernel_name="python3",
-            timeout=120,
-            startup_timeout=300,
-            record_timing=False,
-            coalesce_streams=True,
-            resources={"metadata": {"path": folder}},
-        )
-        try:
-            new_client().execute()
-        except CellTimeoutError:  # now and then nbclient waits on an idle kernel that has widgets
-            new_client().execute()
+        widgets = run_notebook(notebook, folder)
     seconds, megabytes = map(float, notebook.cells.pop().outputs[0].text.split())
-    clean(notebook, folder)
+    clean(notebook, widgets, folder)
     # Written beside the notebook and then renamed, so that an interrupt cannot leave half a file.
     draft = path.with_name(f".{path.name}.new")
     draft.write_text(nbformat.writes(notebook) + "\n", encoding="utf-8", newline="\n")
@@ -71,9 +56,8 @@ def refresh(path: Path) -> tuple[float, float]:
     return seconds, megabytes
 
 
-def clean(notebook: Any, folder: str) -> None:
+def clean(notebook: Any, widgets: dict[str, Any], folder: str) -> None:
     """Keep only what shows without a kernel, and does not depend on this machine."""
-    widgets = notebook.metadata.get("widgets", {}).get(WIDGET_STATE, {}).get("state", {})
     notebook.metadata = nbformat.from_dict(METADATA)
     notebook.nbformat_minor = max(notebook.nbformat_minor, 5)
     for number, cell in enumerate(notebook.cells, start=1):
@@ -128,7 +112,7 @@ def without_paths(value: Any, folder: str) -> Any:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tools.refresh_notebooks", description=__doc__)
     parser.add_argument("notebooks", nargs="*", type=Path, help="default: all of notebooks/")
     paths = parser.parse_args().notebooks or sorted((ROOT / "notebooks").glob("*.ipynb"))
     # The committed outputs are those of one CPU core, whatever this shell has chosen.
@@ -140,6 +124,7 @@ def main() -> int:
             seconds, megabytes = refresh(path)
         except (
             CellExecutionError,
+            CellTimeoutError,
             DeadKernelError,
             OSError,
             ValueError,

@@ -125,7 +125,7 @@ def test_every_exercise_is_asked_and_then_left_for_the_learner(path):
 def test_the_stored_tasks_are_the_present_ones(path):
     stored = {bundle.get("text/html") for bundle in bundles(*read(path).cells)}
     outdated = [e.name for e in exercises_of(lesson_name(path)) if e.task().html not in stored]
-    assert not outdated, f"run tools/refresh_notebooks.py notebooks/{path.name}"
+    assert not outdated, f"run python -m tools.refresh_notebooks notebooks/{path.name}"
 
 
 @every_lesson

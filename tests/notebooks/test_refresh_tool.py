@@ -13,8 +13,8 @@ def refresh(path, *sources):
     cells = [nbformat.v4.new_code_cell(source) for source in sources]
     nbformat.write(nbformat.v4.new_notebook(cells=cells), path)
     before = path.read_bytes()
-    command = [sys.executable, ROOT / "tools" / "refresh_notebooks.py", path]
-    return subprocess.run(command, capture_output=True, text=True), before
+    command = [sys.executable, "-m", "tools.refresh_notebooks", path]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True), before
 
 
 def test_it_keeps_what_a_widget_showed_and_drops_paths(tmp_path):

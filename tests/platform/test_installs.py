@@ -107,7 +107,7 @@ def test_the_plain_install_diagnoses_and_says_what_the_lessons_lack(fresh, tmp_p
     assert "ok       Device" in checkup.stdout and "ok       Graphviz" in checkup.stdout
 
 
-def test_the_lab_install_serves_the_lessons_and_runs_them(fresh, tmp_path):
+def test_the_lab_install_serves_the_lessons_and_runs_them(fresh, repository, tmp_path):
     lab = fresh(lab=True)
     with jupyterlab(lab, tmp_path) as (port, token):
         assert get(port, "/api/contents")[0] == 403
@@ -117,6 +117,9 @@ def test_the_lab_install_serves_the_lessons_and_runs_them(fresh, tmp_path):
 
     folder = tmp_path / "autograd-clinic-lessons"
     (folder / "helpers.py").write_text("raise SystemExit('the learner has a helpers.py too')")
-    execute = ["-c", "from nbclient.cli import main; main()", "02_step_between.ipynb"]
-    executed = lab.run("python", *execute, cwd=folder)
+    execute = (
+        f"import nbformat, runpy; tool = runpy.run_path({str(repository / 'tools/running.py')!r});"
+        "tool['run_notebook'](nbformat.read('02_step_between.ipynb', 4), '.')"
+    )
+    executed = lab.run("python", "-c", execute, cwd=folder)
     assert executed.returncode == 0, executed.stderr

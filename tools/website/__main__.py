@@ -9,10 +9,10 @@ import tempfile
 from pathlib import Path
 
 import nbformat
-from nbclient import NotebookClient
-from nbclient.exceptions import CellExecutionError, CellTimeoutError
+from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
 from sphinx.cmd.build import build_main
 
+from ..running import run_notebook
 from .widgets import freeze_widgets
 
 HERE = Path(__file__).resolve().parent
@@ -22,14 +22,8 @@ MARK = ".buildinfo"  # Sphinx leaves this in every site that it builds
 
 def run_and_freeze(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
     # Committed notebooks hold no widget state, and the explorers' data is in it.
-    quiet = ["--log-level=ERROR"]
-    client = NotebookClient(notebook, timeout=120, kernel_name="python3", extra_arguments=quiet)
     with tempfile.TemporaryDirectory() as folder:
-        try:
-            client.execute(cwd=folder)
-        except CellTimeoutError:  # now and then nbclient waits on an idle kernel that has widgets
-            NotebookClient(notebook, timeout=120, kernel_name="python3").execute(cwd=folder)
-    freeze_widgets(notebook)
+        freeze_widgets(notebook, run_notebook(notebook, folder))
     return notebook
 
 
@@ -73,7 +67,7 @@ def main() -> int:
     argparse.ArgumentParser(prog="python -m tools.website", description=__doc__).parse_args()
     try:
         return build(ROOT, ROOT / "site")
-    except CellExecutionError as error:
+    except (CellExecutionError, CellTimeoutError, DeadKernelError) as error:
         print(f"error: that notebook failed\n{error}", file=sys.stderr)
         return 1
 

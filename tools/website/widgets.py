@@ -7,8 +7,8 @@ from typing import Any
 
 import nbformat
 
-VIEW = "application/vnd.jupyter.widget-view+json"
-STATE = "application/vnd.jupyter.widget-state+json"
+from ..running import WIDGET_VIEW
+
 NEEDS_PYTHON = (
     '<p class="needs-python">In JupyterLab, controls here run this cell again with other '
     "choices. This page shows the first.</p>"
@@ -17,9 +17,8 @@ NEEDS_PYTHON = (
 Models = dict[str, Any]
 
 
-def freeze_widgets(notebook: nbformat.NotebookNode) -> None:
+def freeze_widgets(notebook: nbformat.NotebookNode, models: Models) -> None:
     """Replace each widget in the notebook's outputs by what it shows."""
-    models = notebook.metadata.pop("widgets", {}).get(STATE, {}).get("state", {})
     for cell in notebook.cells:
         if cell.cell_type == "code":
             outputs = _frozen(cell.outputs, models)
@@ -30,7 +29,7 @@ def freeze_widgets(notebook: nbformat.NotebookNode) -> None:
 def _frozen(outputs: list[Any], models: Models) -> list[nbformat.NotebookNode]:
     frozen: list[nbformat.NotebookNode] = []
     for output in outputs:
-        view = output.get("data", {}).get(VIEW)
+        view = output.get("data", {}).get(WIDGET_VIEW)
         frozen += _shown_by(view["model_id"], models) if view else [nbformat.from_dict(output)]
     return frozen
 
