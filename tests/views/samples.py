@@ -29,6 +29,27 @@ VIEW = """
     first, second = (w * 2).unbind()
     first += 1  # needs
 """
+VIEW_USED = """
+    base = torch.ones(2, 3, requires_grad=True) * 2
+    first, second = base.unbind()
+    base += 1  # writes
+    first * 2  # needs
+"""
+VIEW_SAVED = """
+    base = torch.ones(2, 3, requires_grad=True) * 2
+    first, second = base.unbind()
+    loss = first.square().sum()  # saves
+    base += 1  # writes
+    loss.backward()  # needs
+"""
+SHORT_SECOND_STEP = """
+    critic = nn.Sequential(nn.Linear(2, 2), nn.ReLU(), nn.Linear(2, 1))
+    optimizer = torch.optim.SGD(critic.parameters(), lr=0.1)
+    scores = critic(torch.ones(4, 2))  # saves
+    F.mse_loss(scores, torch.zeros(4, 1)).backward(retain_graph=True)
+    optimizer.step()  # writes
+    F.mse_loss(scores, torch.ones(4, 1)).backward()  # needs
+"""
 SILENT = """
     w = torch.ones(3, requires_grad=True)
     slot = torch.zeros(3)

@@ -58,6 +58,11 @@ def cause_of(incident: Incident) -> Cause:
     return _BY_ROLE[incident.counter.role]
 
 
+def is_refused_write(incident: Incident) -> bool:
+    """Tell a write that PyTorch would not make from a view that it would not use afterwards."""
+    return incident.kind in ("leaf", "view") and incident.backward is None
+
+
 def carries_state(incident: Incident) -> bool:
     """Tell whether this step ran its own forward pass and yet reaches into an earlier one."""
     return bool(incident.links) and incident.saved_again
@@ -86,4 +91,5 @@ def follows_another_loss(incident: Incident) -> bool:
     backward, write = incident.backward, incident.writes[0]
     if backward is None or len(incident.writes) > 1:
         return False
-    return backward.pass_number <= write.pass_number or backward.caller != write.caller is not None
+    called_from_elsewhere = write.caller is not None and backward.caller != write.caller
+    return backward.pass_number <= write.pass_number or called_from_elsewhere

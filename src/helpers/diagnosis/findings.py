@@ -44,7 +44,7 @@ def _describe(group: Sequence[Incident]) -> Finding:
     link = wording.link_name(group) if carries_state(first) else None
     tensor = wording.tensor_name(first)
     others = dict.fromkeys(wording.tensor_name(incident) for incident in group[1:])
-    versions = wording.versions(first)
+    saved_version, current_version = wording.versions(first)
     return Finding(
         kind=first.kind,
         tensor=tensor,
@@ -53,8 +53,8 @@ def _describe(group: Sequence[Incident]) -> Finding:
         saved_at=first.saved_by.site if first.saved_by else None,
         written_at=_write_sites(first),
         needed_at=first.backward.site if first.backward else None,
-        saved_version=versions[0],
-        current_version=versions[1],
+        saved_version=saved_version,
+        current_version=current_version,
         link=link,
         other_tensors=tuple(other for other in others if other != tensor),
         notes=tuple(wording.notes(first, cause, link)),

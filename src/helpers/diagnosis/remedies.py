@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from ..trace import BUFFER_BROADCAST, Incident, Write
-from .causes import Cause, carries_state, follows_another_loss, is_remade
+from .causes import Cause, carries_state, follows_another_loss, is_refused_write, is_remade
 from .wording import quoted_link, quoted_name
 
-_OPERATORS = {"add_": "+", "sub_": "-", "mul_": "*", "div_": "/"}
-_REFILLS = {"copy_", "fill_", "zero_", "normal_", "uniform_", "random_", "set_"}
-_WITHOUT_TWIN = ("__setitem__", "fill_diagonal_", "resize_", "exponential_", "apply_")
-_CLONE_THE_VIEW = "take a `.clone()` of the view before anything writes to it or to its base"
+_OPERATORS = {
+    "add_": "+",
+    "sub_": "-",
+    "mul_": "*",
+    "div_": "/",
+    "__iand__": "&",
+    "__ior__": "|",
+    "__ixor__": "^",
+    "__ilshift__": "<<",
+    "__irshift__": ">>",
+}
+# These two groups have no out-of-place twin, as `add_` has in `add`.
+_REFILLS = {
+    *("copy_", "fill_", "zero_", "set_", "constant_", "random_", "uniform_", "kaiming_uniform_"),
+    *("normal_", "log_normal_", "cauchy_", "exponential_", "geometric_"),
+}
+_WITHOUT_TWIN = {"fill_diagonal_", "resize_", "apply_", "map_", "map2_"}
 
 
 def remedies_for(incident: Incident, cause: Cause, link: str | None) -> Iterator[str]:
@@ -43,9 +57,10 @@ def remedies_for(incident: Incident, cause: Cause, link: str | None) -> Iterator
         case Cause.VIEW if "no_grad mode" in (incident.error or ""):
             yield "if gradients should flow through the view, take it outside `torch.no_grad()`"
             yield "if they should not, move the write inside that block too"
+        case Cause.VIEW if is_refused_write(incident):
+            yield _out_of_place(incident.writes[0])
         case Cause.VIEW:
-            is_refused = incident.backward is None
-            yield _out_of_place(incident.writes[0]) if is_refused else _CLONE_THE_VIEW
+            yield "take a `.clone()` of the view before anything writes to it or to its base"
         case Cause.FREED:
             yield from _avoid_the_second_pass(incident, link)
         case Cause.LEAF:
@@ -90,25 +105,35 @@ def _out_of_place(write: Write) -> str:
     line = write.site.text.replace(" ", "") if write.site else ""
     if write.site and write.site.library:
         return "this library call writes to a tensor that it is given; pass it a `.clone()`"
-    if "out=" in line and target and not operation.endswith("_"):
-        return "drop `out=` and use the tensor that the call returns"
-    if "inplace=" in line:
-        return "drop `inplace=True` and use the tensor that the call returns"
-    if write.module and operation not in line and not operation.endswith("_"):
-        return f"build `{write.module}` with `inplace=False`, or pass it a `.clone()`"
+    if not operation.endswith("_"):  # so an argument or a module's setting asked for the write
+        if target and re.search(r"\(.*\bout=(?!=)", line):
+            return "drop `out=` and use the tensor that the call returns"
+        if re.search(r"\binplace=(?!False)", line):
+            return "drop `inplace=True` and use the tensor that the call returns"
+        is_its_module = (write.module_type or "").lower() == operation.replace("_", "")
+        if write.module and (is_its_module or operation not in line):
+            return f"build `{write.module}` with `inplace=False`, or pass it a `.clone()`"
     if target is None and operation not in line:
         return "this call does the writing inside: move it before the save, or after backward"
-    if target and _is_assignable(target, write) and operation in _OPERATORS:
-        return f"build a new tensor: `{target} = {target} {_OPERATORS[operation]} ...`"
-    if target and _is_assignable(target, write) and operation in _REFILLS:
-        return f"give `{target}` a new tensor each time, rather than refill the old one"
-    if operation.endswith("_") and operation not in (*_REFILLS, *_WITHOUT_TWIN):
-        twin = operation.removesuffix("_")
-        if target and _is_assignable(target, write):
-            return f"build a new tensor: `{target} = {target}.{twin}(...)`"
+    variable = target if target and _is_assignable(target, write) else None
+    if variable and operation in _OPERATORS:
+        return f"build a new tensor: `{variable} = {variable} {_OPERATORS[operation]} ...`"
+    if variable and operation in _REFILLS:
+        return f"give `{variable}` a new tensor each time, rather than refill the old one"
+    if twin := _twin(operation):
+        # A function such as `F.leaky_relu_(x)` need not be a method too.
+        if variable and f"{operation}({variable}" not in line:
+            return f"build a new tensor: `{variable} = {variable}.{twin}(...)`"
         if write.via is None:
             return f"call `{twin}` instead of `{operation}`, and use the tensor that it returns"
     return "build a new tensor (`torch.cat`, `torch.stack`, `torch.where`) or write to a `.clone()`"
+
+
+def _twin(operation: str) -> str | None:
+    """Return the name of the same operation out of place, if there is one."""
+    if operation.endswith("__") or operation in _REFILLS or operation in _WITHOUT_TWIN:
+        return None
+    return operation[:-1] if operation.endswith("_") else None
 
 
 def _is_assignable(target: str, write: Write) -> bool:

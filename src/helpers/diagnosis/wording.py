@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from ..recording.messages import parse_stale
 from ..trace import Incident, Operation
-from .causes import Cause, carries_state
+from .causes import Cause, carries_state, is_refused_write
 
 _WHY_NO_ERROR = {
     "data": "a write through `.data` uses another version counter, so PyTorch cannot notice it",
@@ -40,8 +40,7 @@ def quoted_name(incident: Incident) -> str:
 def _naming(incident: Incident) -> tuple[str, str]:
     """Return the tensor's name, plain and for use in a sentence."""
     name, maker = incident.counter.name, incident.saved_by
-    is_refused = incident.kind in ("leaf", "view") and incident.backward is None
-    refused = incident.writes[0].through if is_refused else None
+    refused = incident.writes[0].through if is_refused_write(incident) else None
     if incident.kind == "view":
         name = refused or name
     if incident.kind == "freed":
@@ -65,10 +64,10 @@ def quoted(name: str) -> str:
 
 
 def _maker(operation: Operation) -> str:
-    is_whole_module = (
-        operation.module and operation.site and operation.name not in operation.site.text
-    )
-    return operation.module if is_whole_module and operation.module else operation.name
+    """Name the module if the line calls that, and not the operation itself."""
+    if operation.module and operation.site and operation.name not in operation.site.text:
+        return operation.module
+    return operation.name
 
 
 def link_name(incidents: Sequence[Incident]) -> str | None:
@@ -106,6 +105,8 @@ def headline(incident: Incident) -> str:
             return f"a view of {name}, a leaf that requires a gradient, may not be written in place"
         case "leaf":
             return f"{name} is a leaf that requires a gradient, so it may not be written in place"
+        case "view" if incident.save and incident.save.shape != incident.counter.shape:
+            return f"a view of {name} may not be used after a write to its base"
         case "view" if incident.backward:
             return f"{name} is a view that may not be used after a write to its base"
         case "view":

@@ -10,10 +10,11 @@ from typing import Literal
 from ...trace import Operation, Save
 from . import captions, wording
 from .folding import Group
+from .repeats import fold_title
 from .timeline import Timeline
 
 _ORDINARY_ROWS = 2
-_NAME = 28  # characters
+NAME_LENGTH = 28  # characters
 
 Style = Literal["title", "detail", "tensor", "event"]
 Tone = Literal["plain", "hidden", "quiet", "stale", "write", "alarm", "link", "start"]
@@ -63,7 +64,7 @@ def _heading(timeline: Timeline, group: Group) -> Iterator[Row]:
     node = story.trace.nodes[group.nodes[-1]]
     names = (story.trace.nodes[key].tensor for key in group.nodes if key in story.results)
     name = ", ".join(wording.variables(filter(None, names))) or node.tensor or ""
-    name = wording.short_name(name, _NAME)
+    name = wording.short_name(name, NAME_LENGTH)
     if story.is_leaf(node.id):
         yield fixed("title", f"{name or 'leaf'} {wording.shape(node.shape)}".strip())
         yield fixed("detail", node.name)
@@ -77,7 +78,7 @@ def _heading(timeline: Timeline, group: Group) -> Iterator[Row]:
         yield fixed("title", name or kind)
         yield fixed("detail", kind if name else "", "" if node.tick else "made before recording")
         return
-    title = wording.clip(wording.operation(operation), _NAME)
+    title = wording.clip(wording.operation(operation), NAME_LENGTH)
     if node.id not in story.results:
         title = f"inside {title}"
     where = wording.line(operation.site) if operation.site else ""
@@ -92,12 +93,12 @@ def _fold_heading(timeline: Timeline, group: Group, number: int | None) -> Itera
     if first != last:
         title = wording.count(last - max(first, 1) + 1, "more training step")
     elif len(operations) > 1:
-        title = captions.repeats(operations, story, group.nodes)
+        title = fold_title(story, operations, group.nodes)
         title = title.replace(" more ", " ") if group.aside else title  # none of them is drawn
+    elif operations:
+        title = f"more of {wording.clip(operations[0].name, NAME_LENGTH)}"
     else:
-        title = (
-            f"more of {wording.clip(operations[0].name, _NAME)}" if operations else "older nodes"
-        )
+        title = "older nodes"
     yield fixed("title", title, f"fold {number}" if number else "")
     where = wording.lines(op.site for op in operations)
     size, modules = wording.count(len(group.nodes), "node"), _modules(operations)
@@ -134,12 +135,8 @@ def _tensor_rows(timeline: Timeline, group: Group) -> Iterator[Row]:
     if len(ranked) > room:
         yield fixed("detail", f"{wording.count(len(ranked), 'saved tensor')}, among them:")
     for saves in reversed(ranked[:room]):  # what matters most stands next to the story below
-        save = (
-            own
-            if own in saves and own
-            else next((s for s in saves if s in story.spoiled), saves[0])
-        )
-        label = f"{tensor_label(timeline, save)} {wording.clip(wording.shape(save.shape), 22)}"
+        save = min(saves, key=lambda save: (save != own, save not in story.spoiled))
+        label = f"{_tensor_label(timeline, save)} {wording.clip(wording.shape(save.shape), 22)}"
         if len(saves) > 1:
             label += f" ×{len(saves):,}"
         looks = _looks(timeline, save)
@@ -152,10 +149,10 @@ def _tensor_rows(timeline: Timeline, group: Group) -> Iterator[Row]:
             yield Row("tensor", label, looks)
 
 
-def tensor_label(timeline: Timeline, save: Save) -> str:
+def _tensor_label(timeline: Timeline, save: Save) -> str:
     """Use the user's name for a saved tensor, or else PyTorch's name for its place."""
     name = timeline.story.counter(save.counter).name
-    return wording.short_name(name or f"its {wording.slot(save.slot)}", _NAME)
+    return wording.short_name(name or f"its {wording.slot(save.slot)}", NAME_LENGTH)
 
 
 def _looks(timeline: Timeline, save: Save) -> tuple[Look, ...]:
@@ -198,27 +195,27 @@ def _event_rows(timeline: Timeline, group: Group) -> Iterator[Row]:
     is_victim = story.victim in group.nodes
     if is_victim and "Freed" in milestones:
         moment, site = milestones["Freed"]
-        yield later(moment, "2. freed by an earlier backward", wording.line(site), "write")
+        yield _later(moment, "2. freed by an earlier backward", wording.line(site), "write")
     elif culprit:
         moment, site = milestones["Overwritten"]
         where = wording.line(site) if site else ""
         if is_victim:
             code = captions.writer(culprit, 24).strip("`")
-            yield later(moment, f"2. overwritten by {code}", where, "write")
+            yield _later(moment, f"2. overwritten by {code}", where, "write")
             if total := captions.all_writes(story):
-                yield later(moment, total, "", "write")
+                yield _later(moment, total, "", "write")
         elif not group.folded and last.tick == culprit.tick and last.id in story.results:
-            name = wording.short_name(incident.counter.name or "the saved tensor", _NAME)
-            yield later(moment, f"2. overwrites {name}", "", "write")
+            name = wording.short_name(incident.counter.name or "the saved tensor", NAME_LENGTH)
+            yield _later(moment, f"2. overwrites {name}", "", "write")
     if story.backward and not set(story.backward.roots).isdisjoint(group.nodes):
         start = timeline.at(story.backward.tick)
-        yield later(start, "backward starts here", wording.line(story.backward.site), "start")
+        yield _later(start, "backward starts here", wording.line(story.backward.site), "start")
     if is_victim and "Needed" in milestones:
         moment, site = milestones["Needed"]
         outcome = "wrong gradient" if incident.kind == "silent" else "backward stops"
-        yield later(moment, f"3. needed: {outcome}", wording.line(site), "alarm")
+        yield _later(moment, f"3. needed: {outcome}", wording.line(site), "alarm")
 
 
-def later(moment: int, left: str, right: str, tone: Tone) -> Row:
+def _later(moment: int, left: str, right: str, tone: Tone) -> Row:
     """Return a row that keeps its place but stays blank until its moment."""
     return Row("event", left, (Look(0, "", "hidden"), Look(moment, right, tone)))

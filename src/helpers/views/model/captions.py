@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
-
-from ...trace import Incident, Operation, Write
+from ...diagnosis.causes import is_refused_write
+from ...trace import Incident, Write
 from . import wording
-from .folding import Group
 from .story import Story
 from .timeline import Moment, Timeline
+
+PROTECTED = {"leaf": "a leaf that requires a gradient", "view": "a protected view"}
 
 
 def caption(timeline: Timeline, index: int) -> str:
@@ -24,7 +23,8 @@ def caption(timeline: Timeline, index: int) -> str:
         case "visit":
             text = _visit(story, moment)
         case "failure":
-            text = failure(story)
+            assert story.incident
+            text = failure(story.incident)
         case "skip":
             operations = wording.count(len(moment.operations), "operation")
             steps = wording.steps(moment.first_step, moment.step)
@@ -41,15 +41,13 @@ def caption(timeline: Timeline, index: int) -> str:
     return wording.sentence(text)
 
 
-def failure(story: Story) -> str:
+def failure(incident: Incident) -> str:
     """Say what went wrong, at the moment when it came to light."""
-    incident = story.incident
-    if incident is None:
-        return "nothing went wrong"
     tensor, node = wording.tensor(incident.counter), incident.node_name or "a node"
-    if story.refused:
-        what = "a leaf that requires a gradient" if incident.kind == "leaf" else "a protected view"
-        return f"PyTorch refuses to overwrite {tensor}, which is {what}"
+    if is_refused_write(incident):
+        return f"PyTorch refuses to overwrite {tensor}, which is {PROTECTED[incident.kind]}"
+    if incident.kind == "view":
+        return f"PyTorch refuses to use a protected view, since {tensor} was overwritten"
     if incident.kind == "freed":
         earlier = wording.line(incident.freed_by.site if incident.freed_by else None)
         return f"backward stops at {node}: the backward pass on {earlier} freed what it saved"
@@ -59,42 +57,6 @@ def failure(story: Story) -> str:
     if incident.save:
         versions = f" at version {incident.save.version}, finds version {incident.current_version}"
     return f"backward reaches {node}, which needs {tensor}{versions}, and stops"
-
-
-def repeats(operations: Sequence[Operation], story: Story, nodes: Sequence[int] = ()) -> str:
-    """Describe folded operations by what repeats in them: "998 more time steps"."""
-    calls: dict[object, list[Operation]] = {}
-    kinds = {module: _unnumbered(module) for module in {op.module for op in operations}}
-    for op in operations:
-        place = op.site and (op.site.file, op.site.line, op.site.span)
-        calls.setdefault((place, op.name, kinds[op.module]), []).append(op)
-    plain = wording.count(len(operations), "operation")
-    if not calls:
-        return plain
-    # Past the one-off calls, the rarest call counts the repeats that are whole.
-    typical = sorted((same for same in calls.values() for _ in same), key=len)[len(operations) // 5]
-    times, layers = len(typical), len({op.module for op in typical})
-    if layers > 1:
-        return wording.count(layers, "more layer") if layers > 2 and len(calls) > 2 else plain
-    if times < 3:
-        return plain
-    saves = Counter(save.counter for op in operations for save in story.saves_at.get(op.tick, ()))
-    if max(saves.values(), default=0) >= times - 1 and _depth(story, nodes) > 2 * times - 1:
-        return wording.count(times, "more time step")  # one long chain that reuses its weights
-    return wording.count(times, "more loop pass")
-
-
-def _unnumbered(module: str | None) -> tuple[str, ...]:
-    return tuple(part for part in (module or "").split(".") if not part.isdigit())
-
-
-def _depth(story: Story, nodes: Sequence[int]) -> int:
-    """Return the longest chain among nodes that come in forward order."""
-    depth: dict[int, int] = {}
-    for node in nodes:
-        inputs = story.trace.nodes[node].inputs
-        depth[node] = 1 + max([depth.get(other, 0) for other in inputs], default=0)
-    return max(depth.values(), default=0)
 
 
 def _forward(timeline: Timeline, index: int) -> str:
@@ -189,7 +151,7 @@ def _backward(story: Story, moment: Moment) -> str:
 
 def _visit(story: Story, moment: Moment) -> str:
     assert moment.group and moment.backward
-    group: Group = moment.group
+    group = moment.group
     node = story.trace.nodes[group.nodes[-1]]
     if story.is_leaf(node.id):
         return f"the gradient arrives at {f'`{node.tensor}`' if node.tensor else 'a leaf'}"

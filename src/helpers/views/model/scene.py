@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Literal
 
+from ...trace import Incident
 from . import boxes, captions, wording
 from .boxes import Row
 from .folding import Group, fold
@@ -55,8 +56,8 @@ def main_scene(story: Story, limit: int | None = None) -> Scene:
     room = limit and limit - story.refused  # a refused write takes a box
     groups = fold(story, story.trace.nodes, room)
     scene = _scene(Timeline(story, groups), groups, len(story.trace.nodes), numbered=True)
-    if story.refused:
-        _add_refusal(scene)
+    if story.incident and story.refused:
+        _add_refusal(scene, story.incident)
     return scene
 
 
@@ -168,21 +169,15 @@ def _module_path(timeline: Timeline, group: Group) -> tuple[str, ...]:
     return wording.common_start([tuple(module.split(".")) if module else () for module in modules])
 
 
-def _add_refusal(scene: Scene) -> None:
-    """The refused write made no node, so it gets a box of its own."""
-    timeline, story = scene.timeline, scene.timeline.story
-    if story.incident is None or story.culprit is None:
-        return
-    counter = story.incident.counter
-    name = wording.short_name(counter.name or "a tensor", 28)
-    code = captions.writer(story.culprit, 40).strip("`")
-    reason = (
-        "a leaf that requires a gradient" if story.incident.kind == "leaf" else "a protected view"
-    )
+def _add_refusal(scene: Scene, incident: Incident) -> None:
+    """What PyTorch refused made no node, so it gets a box of its own."""
+    timeline, story, counter = scene.timeline, scene.timeline.story, incident.counter
+    site = timeline.moments[timeline.key].site
+    name = wording.short_name(counter.name or "a tensor", boxes.NAME_LENGTH)
     rows = [
-        boxes.fixed("title", code, wording.line(story.culprit.site)),
+        boxes.fixed("title", wording.clip(wording.code(site, "a call"), 40), wording.line(site)),
         boxes.fixed("tensor", f"{name} {wording.shape(counter.shape)}", "", "stale"),
-        boxes.fixed("event", f"✗ REFUSED: {reason}", "", "alarm"),
+        boxes.fixed("event", f"✗ REFUSED: {captions.PROTECTED[incident.kind]}", "", "alarm"),
     ]
     for index, box in reversed(list(enumerate(scene.boxes))):
         if counter.name and story.trace.nodes[box.group.nodes[-1]].tensor == counter.name:

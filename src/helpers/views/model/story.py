@@ -12,6 +12,7 @@ from typing import Protocol
 from ...diagnosis import diagnose
 from ...diagnosis.finding import Finding
 from ...trace import Backward, Counter, Incident, Operation, Save, Trace, Write
+from . import wording
 
 
 class Recorded(Protocol):
@@ -55,9 +56,8 @@ class Story:
         self.trace = trace
         self.findings = diagnose(trace)
         if not isinstance(finding, int) or not 0 <= finding < max(len(self.findings), 1):
-            raise ValueError(
-                f"finding={finding!r} is not an index into this run's {len(self.findings)} findings"
-            )
+            has = wording.count(len(self.findings), "finding")
+            raise ValueError(f"finding={finding!r} is not an index into this run's {has}")
         self.finding: Finding | None = self.findings[finding] if self.findings else None
         self.watched = dict.fromkeys(
             counter.id
@@ -138,6 +138,7 @@ class Story:
 
     @property
     def refused(self) -> bool:
+        """Whether PyTorch refused a write, or the use of a view whose base was written."""
         return self.incident is not None and self.incident.kind in ("leaf", "view")
 
     @property

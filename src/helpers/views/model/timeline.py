@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Literal
 
+from ...diagnosis.causes import is_refused_write
 from ...trace import Backward, Operation, OptimizerStep, Site, Write
 from .folding import Group
 from .story import Story
@@ -86,7 +87,7 @@ class Timeline:
             freed = self.freed.get(story.victim, 0) if story.victim is not None else 0
             moment = freed or self.at(incident.freed_by.tick)
             found.append(("Freed", moment, incident.freed_by.site))
-        elif story.culprit and not story.refused:
+        elif story.culprit and not is_refused_write(incident):
             found.append(("Overwritten", self.at(story.culprit.tick), story.culprit.site))
         last = "Refused" if story.refused else "Needed"
         return [*found, (last, self.failure, self.moments[self.failure].site)]

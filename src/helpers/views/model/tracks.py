@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
 
+from ...diagnosis.causes import is_refused_write
 from ...trace import Save, Site
 from . import wording
 from .story import names_of
@@ -114,7 +115,8 @@ def _track(timeline: Timeline, key: int, saves: list[Save]) -> Track:
     if incident := next((i for i in story.incidents if i.counter.id == key), None):
         needed = incident.save.version if incident.save else 0
         if story.refused:
-            needed, text = incident.writes[0].before if incident.writes else 0, "write refused"
+            needed = incident.writes[0].before if incident.writes else 0
+            text = "write refused" if is_refused_write(incident) else "use refused"
         elif incident.kind == "stale":
             text = f"needs v{needed}, finds v{incident.current_version}"
         else:

@@ -12,16 +12,14 @@ from html import escape
 
 from ...diagnosis.finding import Finding
 from ...trace import Site
-from .as_text import NO_FINDINGS, display_path
-from .steps import Step, other_tensors_note, steps_of
+from .as_text import NO_FINDINGS
+from .steps import Step, display_path, notes_of, steps_of
 
-_RED, _BLUE, _PURPLE, _AMBER, _GREEN = (
-    "213,62,48",
-    "38,120,208",
-    "150,90,200",
-    "200,130,0",
-    "40,150,90",
-)
+_RED = "213,62,48"
+_BLUE = "38,120,208"
+_PURPLE = "150,90,200"
+_AMBER = "200,130,0"
+_GREEN = "40,150,90"
 _STEP_COLOURS = {"save": _BLUE, "write": _RED, "link": _PURPLE, "need": _BLUE}
 _MONOSPACE = "font-family:monospace;font-size:13px"
 
@@ -35,8 +33,7 @@ def _finding(finding: Finding) -> str:
     level, colour = ("warning", _AMBER) if finding.kind == "silent" else ("error", _RED)
     headline = f'<div style="font-size:15px"><b>{level}: {_prose(finding.headline)}</b></div>'
     story = "".join(map(_step, steps_of(finding)))
-    notes = filter(None, [*finding.notes, other_tensors_note(finding)])
-    remarks = [_remark("note", _prose(note)) for note in notes]
+    remarks = [_remark("note", _prose(note)) for note in notes_of(finding)]
     remarks += [_remark("help", _prose(remedy)) for remedy in finding.remedies]
     remarks.append(_remark("read", _prose(f"`{finding.lesson}`")))
     return _card(colour, f'{headline}{story}<div style="margin-top:10px">{"".join(remarks)}</div>')

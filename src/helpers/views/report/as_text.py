@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import textwrap
 import unicodedata
@@ -10,11 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ...diagnosis.finding import Finding
 from ...trace import Site
-from .steps import Step, other_tensors_note, steps_of
+from .steps import Step, display_path, notes_of, steps_of
 
 NO_FINDINGS = "No findings: backward used no tensor that was seen to change after it was saved."
 _WIDTH = 100
 _LONGEST_SOURCE = 160
+_CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")  # source text must not steer the terminal
 _COLOURS = {
     "error": "1;31",
     "warning": "1;33",
@@ -29,24 +29,13 @@ _Paint = Callable[[str, str], str]
 
 def report_as_text(findings: Sequence[Finding], notes: Sequence[str], colour: bool) -> str:
     def paint(style: str, text: str) -> str:
-        text = re.sub(
-            r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text
-        )  # source text must not steer the terminal
+        text = _CONTROLS.sub(" ", text)
         return f"\x1b[{_COLOURS[style]}m{text}\x1b[0m" if colour and style in _COLOURS else text
 
     blocks = ["\n".join(_finding_lines(finding, paint)) for finding in findings] or [NO_FINDINGS]
     if notes:
         blocks.append("\n".join(_remark("note", note, paint, "") for note in notes))
     return "\n\n".join(blocks)
-
-
-def display_path(file: str) -> str:
-    """Shorten a path below the working folder."""
-    try:
-        relative = os.path.relpath(file) if os.path.isabs(file) else file
-    except (ValueError, OSError):  # another drive, or a working folder that is gone
-        return file
-    return file if relative.startswith("..") else relative
 
 
 def _finding_lines(finding: Finding, paint: _Paint) -> Iterator[str]:
@@ -66,7 +55,7 @@ def _finding_lines(finding: Finding, paint: _Paint) -> Iterator[str]:
             file = step.site.file
             yield paint("", f"  ::: {display_path(file)}")
         yield from _step_lines(step, width, margin, paint)
-    for note in filter(None, [*finding.notes, other_tensors_note(finding)]):
+    for note in notes_of(finding):
         yield _remark("note", note, paint)
     for remedy in finding.remedies:
         yield _remark("help", remedy, paint)

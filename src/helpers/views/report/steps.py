@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Literal
 
+from ...diagnosis.causes import is_refused_write
 from ...diagnosis.finding import Finding
 from ...diagnosis.wording import quoted
 from ...trace import Backward, Incident, Operation, Site, Write
 
 _MOST_WRITE_STEPS = 8
 _MOST_OTHER_TENSORS = 6
+_NEED_LABELS = {"freed": "needed again here", "view": "used here"}
 
 
 @dataclass(frozen=True)
@@ -35,25 +38,33 @@ def steps_of(finding: Finding) -> list[Step]:
     if incident.freed_by:
         details = _details(incident.freed_by, looped)
         steps.append(Step("write", incident.freed_by.site, "freed here", details))
+    steps += _writes_and_link(finding, looped)
+    if incident.backward:
+        steps.append(_need_step(incident, incident.backward, looped))
+    return _numbered(steps)
+
+
+def _writes_and_link(finding: Finding, looped: bool) -> list[Step]:
+    incident = finding.incidents[0]
     writes = _merge_by_line(incident.writes)
-    steps += [_write_step(incident, write, looped) for write in writes[:_MOST_WRITE_STEPS]]
-    if len(writes) > _MOST_WRITE_STEPS:
-        more = len(writes) - _MOST_WRITE_STEPS
-        steps.append(Step("write", None, f"and overwritten at {more} more places"))
+    steps = [_write_step(incident, write, looped) for write in writes[:_MOST_WRITE_STEPS]]
+    if more := len(writes[_MOST_WRITE_STEPS:]):
+        places = "place" if more == 1 else "places"
+        steps.append(Step("write", None, f"and overwritten at {more} more {places}"))
     if finding.link and (user := incident.links[0].used_by):
         label = f"the link: `{finding.link}` is used again here, with its history"
-        steps.append(Step("link", user.site, label, _details(user, looped=False)))
-    if backward := incident.backward:
-        label = {"freed": "needed again here", "view": "used here"}.get(
-            incident.kind, "needed here"
-        )
-        if backward.site is None:
-            label = "needed by a backward call that is not in your code"
-        is_later = incident.saved_by and incident.saved_by.step < backward.step
-        if is_later and incident.saved_again:
-            label += ", in a later training step"
-        steps.append(Step("need", backward.site, label, _details(backward, looped)))
-    return _numbered(_in_time_order(steps, incident, finding))
+        earlier = sum(write.tick <= user.tick for write in writes)
+        steps.insert(earlier, Step("link", user.site, label, _details(user, looped=False)))
+    return steps
+
+
+def _need_step(incident: Incident, backward: Backward, looped: bool) -> Step:
+    label = _NEED_LABELS.get(incident.kind, "needed here")
+    if backward.site is None:
+        label = "needed by a backward call that is not in your code"
+    if incident.saved_again and incident.saved_by and incident.saved_by.step < backward.step:
+        label += ", in a later training step"
+    return Step("need", backward.site, label, _details(backward, looped))
 
 
 def _numbered(steps: list[Step]) -> list[Step]:
@@ -67,27 +78,25 @@ def _numbered(steps: list[Step]) -> list[Step]:
     ]
 
 
-def _in_time_order(steps: list[Step], incident: Incident, finding: Finding) -> list[Step]:
-    """The link comes after the writes, unless the later step writes after it has used the link."""
-    user = incident.links[0].used_by if finding.link else None
-    if user is None:
-        return steps
-    link = next(step for step in steps if step.role == "link")
-    later = sum(
-        write.tick > user.tick for write in _merge_by_line(incident.writes)[:_MOST_WRITE_STEPS]
-    )
-    position = steps.index(link)
-    steps.insert(position - later, steps.pop(position))
-    return steps
+def notes_of(finding: Finding) -> list[str]:
+    """Return the finding's notes, and one that names the other tensors that it spoiled."""
+    notes = list(finding.notes)
+    if finding.other_tensors:
+        names = ", ".join(map(quoted, finding.other_tensors[:_MOST_OTHER_TENSORS]))
+        if more := len(finding.other_tensors[_MOST_OTHER_TENSORS:]):
+            names += f" and {more} more"
+        state = "stale" if finding.kind == "stale" else "changed"
+        notes.append(f"also {state} for this reason: {names}")
+    return notes
 
 
-def other_tensors_note(finding: Finding) -> str | None:
-    if not finding.other_tensors:
-        return None
-    names = ", ".join(map(quoted, finding.other_tensors[:_MOST_OTHER_TENSORS]))
-    more = len(finding.other_tensors) - _MOST_OTHER_TENSORS
-    state = "stale" if finding.kind == "stale" else "changed"
-    return f"also {state} for this reason: {names}" + (f" and {more} more" if more > 0 else "")
+def display_path(file: str) -> str:
+    """Shorten a path below the working folder."""
+    try:
+        relative = os.path.relpath(file) if os.path.isabs(file) else file
+    except (ValueError, OSError):  # another drive, or a working folder that is gone
+        return file
+    return file if relative.startswith("..") else relative
 
 
 def _merge_by_line(writes: tuple[Write, ...]) -> list[Write]:
@@ -103,40 +112,37 @@ def _merge_by_line(writes: tuple[Write, ...]) -> list[Write]:
 
 def _write_step(incident: Incident, write: Write, looped: bool) -> Step:
     if write.site is None:
-        first, second = write.between or (None, None)
-        label = "changed outside PyTorch"
-        if first and second and (first.file, first.line) == (second.file, second.line):
-            label += f", between two calls on line {first.line}"
-        elif first and second:
-            label += f", between {_line(first, second)} and {_line(second, first)}"
-        return Step(
-            "write", None, label if write.between else "overwritten by a line that was not seen"
-        )
+        return Step("write", None, _unseen_write_label(write))
     details = list(_details(write, looped))
-    if incident.kind in ("leaf", "view") and incident.backward is None:
+    if is_refused_write(incident):
         return Step("write", write.site, "this write was refused", tuple(details))
     if write.via and write.through and write.through != incident.counter.name:
-        kind = "view" if write.via == "view" else "alias"
-        details.insert(0, f"through the {kind} `{write.through}`")
+        details.insert(0, f"through the {write.via} `{write.through}`")
     elif write.via:
         details.insert(0, f"through {'a view' if write.via == 'view' else 'an alias'} of it")
-    times = (
-        "many times "
-        if write.count is None
-        else f"{write.count:,} times "
-        if write.count > 1
-        else ""
-    )
-    moved = "now" if write.after > write.before else "still"
-    version = write.after if moved == "now" else incident.current_version
-    if moved == "still" and incident.kind == "stale":
-        moved = "now"
-    label = f"overwritten {times}here, {moved} version {version:,}"
+    times = "many times " if write.count is None else f"{write.count:,} times " * (write.count > 1)
+    rose = write.after > write.before
+    version = write.after if rose or incident.current_version is None else incident.current_version
+    state = "now" if rose or incident.kind == "stale" else "still"
+    label = f"overwritten {times}here, {state} version {version:,}"
     return Step("write", write.site, label, tuple(details))
 
 
+def _unseen_write_label(write: Write) -> str:
+    if write.between is None:
+        return "overwritten by a line that was not seen"
+    first, second = write.between
+    if first is None or second is None:
+        return "changed outside PyTorch"
+    if (first.file, first.line) == (second.file, second.line):
+        return f"changed outside PyTorch, between two calls on line {first.line}"
+    return f"changed outside PyTorch, between {_line(first, second)} and {_line(second, first)}"
+
+
 def _line(site: Site, other: Site) -> str:
-    return f"line {site.line}" if site.file == other.file else f"{site.file}:{site.line}"
+    if site.file == other.file:
+        return f"line {site.line}"
+    return f"{display_path(site.file)}:{site.line}"
 
 
 def _details(event: Operation | Write | Backward, looped: bool) -> tuple[str, ...]:
@@ -151,11 +157,11 @@ def _details(event: Operation | Write | Backward, looped: bool) -> tuple[str, ..
     if site and caller and not site.function.endswith("forward"):
         details.append(f"called from {_line(caller, site)}")
     if site and site.library:
-        details.append(f"by {short_library_path(site.library.file)}:{site.library.line}")
+        details.append(f"by {_library_path(site.library.file)}:{site.library.line}")
         if site.library.text.strip():
             details[-1] += f": `{site.library.text.strip()}`"
     return tuple(details)
 
 
-def short_library_path(path: str) -> str:
+def _library_path(path: str) -> str:
     return path.replace("\\", "/").rpartition("-packages/")[2]

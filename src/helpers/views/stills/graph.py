@@ -47,7 +47,7 @@ def draw_graph(
 
 def picture_of(scene: Scene, title: str | None = None) -> Picture:
     """Draw a scene at its key moment."""
-    title = wording.clip((title or headline(scene)).replace("`", ""), 240)
+    title = wording.clip(title or headline(scene), 240)
     source = dot.still(scene, title, _footnotes(scene))
 
     def render(file_format: str) -> bytes:
@@ -62,7 +62,7 @@ def headline(scene: Scene) -> str:
     """Say in one sentence what the picture shows."""
     story = scene.timeline.story
     if story.incident:
-        return wording.sentence(captions.failure(story))
+        return wording.sentence(captions.failure(story.incident)).replace("`", "")
     if not scene.boxes:
         return "No autograd graph was built: nothing in this run required a gradient."
     if not story.trace.backwards:
