@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from dataclasses import replace
+from itertools import pairwise
 from xml.etree import ElementTree
 
 import pytest
@@ -29,6 +30,10 @@ def laid_out(picture, tmp_path):
     return json.loads(layout.render((tmp_path / "graph.dot").read_text("utf-8"), "json0"))
 
 
+def numbers(text):
+    return [float(number) for number in text.split(",")]
+
+
 def box_count(picture, tmp_path):
     objects = laid_out(picture, tmp_path)["objects"]
     return sum(bool(re.fullmatch(r"n\d+", item["name"])) for item in objects)
@@ -49,6 +54,8 @@ def box_count(picture, tmp_path):
         (samples.FREED, ["1. saves y [3]", "✗ FREED", "2. freed by an earlier backward | line 3"]),
         (samples.LEAF, ["w -= 0.1 * w.grad | line 3", "✗ REFUSED: a leaf"]),
         (samples.VIEW, ["first += 1 | line 3", "✗ REFUSED: a protected view"]),
+        (samples.VIEW_USED, ["refuses to use a protected view", "first * 2 | line 4"]),
+        (samples.VIEW_SAVED, ["since base was overwritten", "loss.backward() | line 5"]),
         (samples.SILENT, ["✗ CHANGED: saved v0, now v0", "3. needed: wrong gradient"]),
         (samples.SHIFT, ["✗ STALE: saved v32, now v64", "32 writes, line 6"]),
         (samples.FORWARD_ONLY, ["backward has not run", "ExpBackward0", "saved v0, now v0"]),
@@ -62,6 +69,8 @@ def box_count(picture, tmp_path):
         "freed",
         "leaf",
         "view",
+        "view-used",
+        "view-saved",
         "silent",
         "shift",
         "forward",
@@ -88,9 +97,38 @@ def test_a_long_chain_is_folded_round_the_link_without_recursion(tmp_path):
 
 def test_steps_stand_in_order_and_one_edge_links_them(tmp_path):
     graph = laid_out(draw_graph(recorded(samples.rnn(5))), tmp_path)
-    left = {o["name"]: float(o["bb"].split(",")[0]) for o in graph["objects"] if "bb" in o}
+    left = {o["name"]: numbers(o["bb"])[0] for o in graph["objects"] if "bb" in o}
     assert left["cluster_step1"] < left["cluster_step2"]
     assert [edge.get("style") for edge in graph["edges"]].count("dashed") == 1
+
+
+def points_along(edge):
+    """Sample the Bézier curves of an edge that Graphviz has laid out."""
+    knots = [complex(*numbers(point)) for point in edge["pos"].split()[1:]]
+    for start in range(0, len(knots) - 1, 3):
+        a, b, c, d = knots[start : start + 4]
+        for t in (n / 50 for n in range(51)):
+            yield (1 - t) ** 3 * a + 3 * t * (1 - t) * ((1 - t) * b + t * c) + t**3 * d
+
+
+@pytest.mark.parametrize("program", [layout.dot_program(), None], ids=["path", "pygraphviz"])
+@pytest.mark.parametrize(
+    "source", [samples.SHORT_SECOND_STEP, samples.rnn(5)], ids=["short-step", "climbing"]
+)
+def test_a_link_goes_straight_and_crosses_no_label_or_box(source, program, tmp_path, monkeypatch):
+    monkeypatch.setattr(layout, "dot_program", lambda: program)
+    graph = laid_out(draw_graph(recorded(source)), tmp_path)
+    (link,) = (edge for edge in graph["edges"] if edge.get("style") == "dashed")
+    points = list(points_along(link))
+    assert sum(abs(b - a) for a, b in pairwise(points)) < 1.2 * abs(points[-1] - points[0])
+    for item in graph["objects"]:
+        if item["_gvid"] not in (link["tail"], link["head"]):
+            keys = ("lp", "lwidth", "lheight") if "lp" in item else ("pos", "width", "height")
+            (x, y), (width,), (height,) = (numbers(item[key]) for key in keys)
+            inside = (
+                abs(p.real - x) < 36 * width and abs(p.imag - y) < 36 * height for p in points
+            )
+            assert not any(inside), item["name"]
 
 
 def test_a_fixed_run_has_no_link_and_nothing_stale():
@@ -174,7 +212,7 @@ def test_an_unknown_suffix_leaves_the_file_alone(tmp_path):
         ({"max_nodes": 5000}, "from 10 to 200"),
         ({"max_nodes": 12.0}, "whole number"),
         ({"unfold": 3}, "no fold 3"),
-        ({"finding": 1}, "1 finding"),
+        ({"finding": 1}, "1 finding$"),
     ],
 )
 def test_bad_arguments_are_named(arguments, message):

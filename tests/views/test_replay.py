@@ -29,12 +29,10 @@ def captions(source):
 
 
 def tones(data, moment):
+    rows = (row["looks"] for box in data["graph"]["boxes"] for row in box["rows"])
     return {
-        [look for look in row["looks"] if look["moment"] <= moment or look is row["looks"][0]][-1][
-            "tone"
-        ]
-        for box in data["graph"]["boxes"]
-        for row in box["rows"]
+        next((look for look in looks[::-1] if look["moment"] <= moment), looks[0])["tone"]
+        for looks in rows
     }
 
 
@@ -47,6 +45,10 @@ def assert_faithful(run):
     assert len(placed) == len(set(placed)) and inner <= set(placed)
     assert len(scene.boxes) <= 60 and len(data["moments"]) <= MAX_MOMENTS
     assert len(data["graph"]["edges"]) == len(scene.edges)
+    for edge in data["graph"]["edges"]:
+        for end, (x, y) in (("tail", edge["points"][0]), ("head", edge["points"][-1])):
+            left, top, width, height = data["graph"]["boxes"][edge[end]]["rect"]
+            assert -3 < x - left < width + 3 and -3 < y - top < height + 3
     order = TopologicalSorter()
     for edge in scene.edges:
         order.add(edge.head, edge.tail)
@@ -111,6 +113,16 @@ def test_the_tensor_turns_stale_at_the_write_and_not_before():
         assert "stale" not in tones(data, saved)
         assert "stale" in tones(data, written)
         assert data["lanes"][0]["harm"] == (written, data["key"])
+
+
+@pytest.mark.parametrize("source", [samples.VIEW_USED, samples.VIEW_SAVED], ids=["used", "saved"])
+def test_a_view_that_is_refused_later_points_at_the_write_and_at_the_use(source):
+    assert_faithful(recorded(source))
+    data, program = replayed(source), samples.outcome(source)
+    lines = {milestone["name"]: {milestone["site"]["line"]} for milestone in data["milestones"]}
+    assert lines["Overwritten"] == program.marked("writes")
+    assert lines["Refused"] == program.marked("needs")
+    assert data["lanes"][0]["marks"][-1]["text"] == "use refused"
 
 
 def test_captions_name_the_save_the_write_the_link_and_the_failure():

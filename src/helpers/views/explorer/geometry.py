@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import unicodedata
-from typing import Any
+from dataclasses import dataclass
 
 from ..model.boxes import Row
 from ..model.scene import Box, Cluster, Scene
@@ -16,8 +16,17 @@ _FONT_SIZES = {"title": 13, "detail": 10.5, "tensor": 11.5, "event": 11.5}
 _NARROW = frozenset(" .,:;'|![]()fijlrtI")
 
 
-def place(scene: Scene) -> dict[str, Any]:
-    """Return the size of the picture, and a rectangle or curve for each thing in it."""
+@dataclass(frozen=True)
+class Placement:
+    """In pixels from the top left. A rectangle is x, y, width and height."""
+
+    size: list[float]
+    boxes: list[list[float]]
+    frames: dict[str, list[float]]  # by cluster key
+    curves: dict[tuple[int, int], list[list[float]]]  # by tail and head; the last is the tip
+
+
+def place(scene: Scene) -> Placement:
     graph = dot.skeleton(scene, _blank_box, _blank_label)
     laid_out = json.loads(layout.render(graph.source, "json0"))
     *_, width, height = _numbers(laid_out["bb"])
@@ -36,14 +45,16 @@ def place(scene: Scene) -> dict[str, Any]:
         if name.startswith("cluster_") and "bb" in item:
             left, bottom, right, top = _numbers(item["bb"])
             frames[name.removeprefix("cluster_")] = [left, height - top, right - left, top - bottom]
-    index_of = {item["_gvid"]: name for name, item in objects.items()}
+    name_of = {item["_gvid"]: name for name, item in objects.items()}
     curves = {}
     for edge in laid_out.get("edges", ()):
         if "pos" in edge and edge.get("style") != "invis":
-            tip, *points = edge["pos"].removeprefix("e,").split()
-            ends = int(index_of[edge["tail"]][1:]), int(index_of[edge["head"]][1:])
+            tip, *points = edge["pos"][2:].split()  # after "e,", or "s," if it is at the start
+            ends = int(name_of[edge["tail"]][1:]), int(name_of[edge["head"]][1:])
+            if edge.get("dir") == "back":
+                ends, points = (ends[1], ends[0]), points[::-1]
             curves[ends] = [*map(point, points), point(tip)]
-    return {"size": [width, height], "boxes": boxes, "frames": frames, "curves": curves}
+    return Placement([width, height], boxes, frames, curves)
 
 
 def _numbers(text: str) -> list[float]:

@@ -75,8 +75,9 @@ class _Run:
     def data(self) -> Json:
         timeline = self.timeline
         counters = ranked_counters(timeline)
+        others = len(counters[_LANES:])
         return {
-            "alt": graph.alt_text(self.scene, graph.headline(self.scene).replace("`", "")),
+            "alt": graph.alt_text(self.scene, graph.headline(self.scene)),
             "failed": timeline.failure is not None,
             "key": timeline.key,
             "moments": [self._moment(index) for index in range(len(timeline.moments))],
@@ -91,7 +92,7 @@ class _Run:
                 | {"marks": [vars(m) | {"site": self._site(m.site)} for m in track.marks]}
                 for track in tracks(timeline, counters[:_LANES])
             ],
-            "otherLanes": max(len(counters) - _LANES, 0),
+            "otherLanes": f"{wording.count(others, 'more counter')} not shown" if others else "",
             "graph": self._graph(self.scene, depth=0),
             "files": [self._excerpt(file) for file in self.files],  # last: the rest fills it
         }
@@ -100,7 +101,7 @@ class _Run:
         if site is None:
             return None
         self.files[site.file][site.line] = site.text
-        return {"file": list(self.files).index(site.file), "line": site.line, "span": site.span}
+        return {"file": list(self.files).index(site.file), "line": site.line}
 
     def _excerpt(self, file: str) -> Json:
         """Keep only the lines near those that ran, since the page is made to be shared."""
@@ -137,25 +138,23 @@ class _Run:
 
     def _graph(self, scene: Scene, depth: int) -> Json:
         placed = geometry.place(scene)
-        clusters: dict[str, Json] = {}
-        for box in scene.boxes:
-            for cluster in box.clusters:
-                frame = placed["frames"].get(cluster.key)
-                entry = {"label": cluster.label, "kind": cluster.kind, "rect": frame}
-                if frame:
-                    clusters.setdefault(cluster.key, entry)
+        clusters = dict.fromkeys(cluster for box in scene.boxes for cluster in box.clusters)
         return {
-            "size": placed["size"],
+            "size": placed.size,
             "leftOut": scene.left_out,
-            "clusters": list(clusters.values()),
+            "clusters": [
+                {"label": cluster.label, "kind": cluster.kind, "rect": rect}
+                for cluster in clusters
+                if (rect := placed.frames.get(cluster.key))
+            ],
             "boxes": [
                 self._box(scene, box, depth) | {"rect": rect}
-                for box, rect in zip(scene.boxes, placed["boxes"], strict=True)
+                for box, rect in zip(scene.boxes, placed.boxes, strict=True)
             ],
             "edges": [
                 {"tail": edge.tail, "head": edge.head, "kind": edge.kind, "points": points}
                 for edge in scene.edges
-                if (points := placed["curves"].get((edge.tail, edge.head)))
+                if (points := placed.curves.get((edge.tail, edge.head)))
             ],
         }
 
@@ -199,12 +198,8 @@ class _Run:
             entries.clear()
             for node in box.group.nodes:
                 for save in story.saves_of.get(node, ()):
-                    name = story.counter(save.counter).name
-                    what = (
-                        f"`{name}` {wording.shape(save.shape)}"
-                        if name
-                        else (f"a {wording.shape(save.shape)} tensor")
-                    )
+                    name, shape = story.counter(save.counter).name, wording.shape(save.shape)
+                    what = f"`{name}` {shape}" if name else f"a {shape} tensor"
                     keeper = story.trace.nodes[node].name
                     entries[f"{keeper} saves {what} as {save.slot}, at v{save.version}", None] += 1
         for (text, site), times in list(entries.items())[:_LISTED]:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import html
 import textwrap
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, pairwise
 
 import graphviz
@@ -44,8 +43,6 @@ def skeleton(
         edge_attr={"arrowsize": "0.6"},
     )
 
-    beside = _steps_side_by_side(scene)
-
     def add(parent: graphviz.Digraph, members: list[int], depth: int) -> None:
         def frame(index: int) -> Cluster | None:
             clusters = scene.boxes[index].clusters
@@ -68,41 +65,51 @@ def skeleton(
                     color=palette.FRAME if step else palette.LINE,
                     fillcolor=palette.PANEL,
                 )
-                if cluster.key in beside:
+                if step:  # the top of its column; see `_add_edges`
                     inner.node(cluster.key, shape="point", width="0", style="invis")
                 add(inner, list(same), depth + 1)  # three levels at most
 
     add(graph, list(range(len(scene.boxes))), 0)
-    _add_edges(graph, scene, beside)
+    _add_edges(graph, scene)
     return graph
 
 
-def _steps_side_by_side(scene: Scene) -> list[str]:
-    """Return the steps that get a column. A short one hangs below the box that it reaches into."""
-    sizes = Counter(filter(None, map(_column, scene.boxes)))
-    linked = {_column(scene.boxes[edge.head]) for edge in scene.edges if edge.kind == "link"}
-    return [step for step, size in sizes.items() if size > 2 or step not in linked]
-
-
-def _add_edges(graph: graphviz.Digraph, scene: Scene, beside: list[str]) -> None:
+def _add_edges(graph: graphviz.Digraph, scene: Scene) -> None:
+    """Add the arrows, and invisible edges that stand the steps side by side, as columns."""
+    struts = list(_struts(scene))
+    downward = [(edge.tail, edge.head) for edge in scene.edges if edge.kind != "link"]
+    row = [0] * len(scene.boxes)
+    for upper, lower in sorted(downward) + struts:  # boxes come in time order
+        row[lower] = max(row[lower], row[upper] + 1)
     for edge in scene.edges:
-        # Steps stand side by side, which halves the height, if links do not set the ranks.
-        free = edge.kind == "link" and _column(scene.boxes[edge.head]) in beside
-        ends = f"n{edge.tail}", f"n{edge.head}"
-        graph.edge(*ends, constraint=str(not free).lower(), **_EDGES[edge.kind])
-    # Left to itself, Graphviz may put step 2 before step 1.
-    for earlier, later in pairwise(beside):
-        graph.edge(earlier, later, style="invis", minlen="0")
-    for step in beside:
-        first = next(i for i, box in enumerate(scene.boxes) if _column(box) == step)
-        graph.edge(step, f"n{first}", style="invis")
-    # What the failure does not depend on goes to the foot of its column, not into another one.
-    foot = {_column(b): i for i, b in enumerate(scene.boxes) if not b.group.aside}
-    feeds = {edge.tail for edge in scene.edges}
-    fed = {edge.head for edge in scene.edges if scene.boxes[edge.tail].group.aside}
+        upper, lower, style = edge.tail, edge.head, _EDGES[edge.kind]
+        if edge.kind == "link":
+            # A link must not push its step down. `constraint=false` would see to that, but then
+            # Graphviz ignores what it crosses. So it follows the rows, backwards if it climbs.
+            style = style | {"minlen": "0", "weight": "0"}
+            if row[lower] < row[upper]:
+                upper, lower, style = lower, upper, style | {"dir": "back"}
+        graph.edge(f"n{upper}", f"n{lower}", **style)
+    first_box: dict[str, int] = {}
     for index, box in enumerate(scene.boxes):
-        if box.group.aside and index not in feeds | fed and _column(box) in foot:
-            graph.edge(f"n{foot[_column(box)]}", f"n{index}", style="invis")
+        if column := _column(box):
+            first_box.setdefault(column, index)
+    for earlier, later in pairwise(first_box):
+        graph.edge(earlier, later, style="invis", minlen="0")
+    for column, index in first_box.items():
+        graph.edge(column, f"n{index}", style="invis")
+    for upper, lower in struts:
+        graph.edge(f"n{upper}", f"n{lower}", style="invis")
+
+
+def _struts(scene: Scene) -> Iterator[tuple[int, int]]:
+    """Hold what the failure does not depend on at the foot of its column, not beside it."""
+    foot = {_column(box): i for i, box in enumerate(scene.boxes) if not box.group.aside}
+    joined = {edge.tail for edge in scene.edges}
+    joined |= {edge.head for edge in scene.edges if scene.boxes[edge.tail].group.aside}
+    for index, box in enumerate(scene.boxes):
+        if box.group.aside and index not in joined and _column(box) in foot:
+            yield foot[_column(box)], index
 
 
 def _column(box: Box) -> str | None:

@@ -47,9 +47,6 @@ export class LanesPane {
     const key = Object.entries(MEANINGS).map(([kind, text]) =>
       html("span", {}, drawSymbol(kind), text),
     );
-    const others = run.otherLanes
-      ? `${run.otherLanes.toLocaleString("en")} more counters not shown`
-      : "";
     this.element = html(
       "div",
       { class: "agc-lanes", role: "group", "aria-label": "Version counters over time" },
@@ -69,7 +66,7 @@ export class LanesPane {
           html("div", { class: "agc-overlay" }, this.cursor),
         ),
       ),
-      html("div", { class: "agc-key" }, key, html("span", { class: "agc-others" }, others)),
+      html("div", { class: "agc-key" }, key, html("span", { class: "agc-others" }, run.otherLanes)),
     );
   }
 
