@@ -28,6 +28,27 @@ def test_the_plot_tells_the_story(source, expected):
     assert [phrase for phrase in expected if phrase not in shown] == []
 
 
+@pytest.mark.parametrize(
+    "source",
+    [samples.SHORT_SECOND_STEP, samples.SHIFT, samples.SILENT, samples.late_fault(20)],
+    ids=["late-write", "earlier-writes", "silent", "long"],
+)
+def test_labels_stay_in_their_lane_and_off_its_lines(source, tmp_path, monkeypatch):
+    figures = []
+    monkeypatch.setattr(pyplot.Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    plot_versions(recorded(source)).save(tmp_path / "versions.png")
+    figures[0].draw_without_rendering()
+    lane = figures[0].axes[0]
+    assert lane.texts
+    drawn = [line for line in lane.lines if line.get_linestyle() in ("-", "--")]
+    for label in lane.texts:
+        room = label.get_window_extent()
+        assert all(lane.bbox.contains(*corner) for corner in room.corners())
+        for line in drawn:
+            path = line.get_transform().transform_path(line.get_path())
+            assert not path.intersects_bbox(room, filled=False), label.get_text()
+
+
 def test_tensors_are_chosen_by_name_or_its_end_and_described_in_the_alt_text():
     run = recorded(samples.rnn(3))
     version = samples.outcome(samples.rnn(3)).variables["to_output"].bias._version

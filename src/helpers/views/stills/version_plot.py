@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import io
 import warnings
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _DEFAULT_LANES, _MOST_LANES = 3, 12
+_LABEL_WIDTH = 0.3  # the most that a label takes of the time axis
 _MARKERS: dict[str, dict[str, Any]] = {
     "save": {"marker": "o", "color": palette.SAVE, "label": "saved", "markersize": 6},
     "write": {"marker": "^", "color": palette.WRITE, "label": "overwritten", "markersize": 7},
@@ -142,42 +144,49 @@ def _draw_lane(plot: Axes, lane: Track, end: float) -> None:
     plot.step(times, [*versions, versions[-1]], where="post", color=palette.INK, lw=1.4)
     for kind, style in _MARKERS.items():
         if marks := [mark for mark in lane.marks if mark.kind == kind]:
-            plot.plot(
-                [m.moment + m.nudge for m in marks], [m.version for m in marks], ls="", **style
-            )
-    margin = max(versions[-1] - versions[0], 1) * 0.3
-    for mark in lane.marks:
-        if mark.kind == "failure":
-            if lane.harm:
-                plot.plot(lane.harm, [mark.version] * 2, color=palette.STALE, lw=1.6, ls="--")
-            late = mark.moment > end / 4
-            plot.annotate(
-                mark.text,
-                (mark.moment, mark.version),
-                (-10 if late else 10, 6),
-                textcoords="offset points",
-                ha="right" if late else "left",
-                color=palette.STALE,
-                weight="bold",
-                bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1},
-            )
-    if unseen := [mark for mark in writes if mark.label.startswith("still")]:
-        place = (unseen[0].moment, unseen[0].version)
-        text = f"written, but {unseen[0].label}"
-        plot.annotate(text, place, (-4, -14), textcoords="offset points", size=8)
+            moments, heights = [m.moment + m.nudge for m in marks], [m.version for m in marks]
+            plot.plot(moments, heights, ls="", clip_on=False, **style)
+    failure = next((mark for mark in lane.marks if mark.kind == "failure"), None)
+    if failure:
+        if lane.harm:
+            plot.plot(lane.harm, [failure.version] * 2, color=palette.STALE, lw=1.6, ls="--")
+        # Versions only rise, so there is free room below the curve's height where the text starts.
+        start = failure.moment - end * _LABEL_WIDTH
+        height = versions[bisect_left(times, start, 1) - 1] if start > 0 else failure.version
+        place = failure.moment, min(height, failure.version)
+        _label(plot, failure.text, place, -15, start > 0, color=palette.STALE, weight="bold")
+    if unseen := next((mark for mark in writes if mark.label.startswith("still")), None):
+        place, late = (unseen.moment, unseen.version), unseen.moment > end * (1 - _LABEL_WIDTH)
+        _label(plot, f"written, but {unseen.label}", place, 7, late, size=8)
     also = f"   also {', '.join(lane.aliases[:3])}" if lane.aliases else ""
     plot.set_title(wording.clip(f"{lane.name} {lane.shape}{also}", 100), loc="left", size=10, pad=3)
     plot.set(xlim=(-0.5, end), ylabel="version")
     low, high = versions[0], max(versions[-1], versions[0] + 1)
-    plot.set_ylim(low - margin * (2 if unseen else 1), high + margin)
+    margin = (high - low) * 0.3
+    plot.set_ylim(low - margin * (2 if failure else 1), high + margin * (1.5 if unseen else 1))
     ticks: list[int] = []
-    needed = [mark.version for mark in lane.marks if mark.kind == "failure"]
+    needed = [failure.version] if failure else []
     for version in [*needed, versions[-1], *versions]:
         if all(abs(version - tick) > (high - low) / 4 for tick in ticks):
             ticks.append(version)
     plot.set_yticks(ticks)
     plot.tick_params(axis="x", which="both", length=0)
     plot.spines[["top", "right"]].set_visible(False)
+
+
+def _label(
+    plot: Axes, text: str, place: tuple[int, int], rise: int, leftwards: bool, **font: Any
+) -> None:
+    """Write `rise` points above a place, running to its left or to its right."""
+    plot.annotate(
+        text,
+        place,
+        (0, rise),
+        textcoords="offset points",
+        ha="right" if leftwards else "left",
+        bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1},
+        **font,
+    )
 
 
 def _alt_text(lanes: Sequence[Track]) -> str:
