@@ -174,6 +174,15 @@ def test_pan_and_zoom_by_mouse(explorer):
     assert explorer.camera[2] <= scale
 
 
+@pytest.mark.parametrize("width", [800, 1280])
+def test_a_graph_that_is_a_little_too_large_opens_whole(page, open_page, width):
+    page.set_viewport_size({"width": width, "height": 900})
+    explorer = open_page(samples.rnn(40))
+    pane, graph = (explorer.find(part).bounding_box() for part in (".agc-viewport", ".agc-world"))
+    for start, length in (("x", "width"), ("y", "height")):
+        assert pane[start] <= graph[start] <= pane[start] + pane[length] - graph[length]
+
+
 def test_a_click_on_a_box_or_a_lane_says_what_it_is(explorer):
     explorer.find("[data-state=failed]").click()
     expect(explorer.details).to_contain_text("AddmmBackward0 saves to_state.weight [8, 4]")
@@ -216,7 +225,9 @@ def test_tabs_help_and_full_screen(open_page):
         explorer.page.wait_for_function(f"() => {state}document.fullscreenElement")
 
 
-@pytest.mark.parametrize("name", ["LEAF", "VIEW", "SILENT", "FORWARD_ONLY", "NO_GRAPH", "NOTHING"])
+@pytest.mark.parametrize(
+    "name", ["LEAF", "VIEW", "VIEW_USED", "SILENT", "FORWARD_ONLY", "NO_GRAPH", "NOTHING"]
+)
 def test_every_kind_of_run_steps_from_end_to_end(open_page, name):
     explorer = open_page(getattr(samples, name))
     explorer.slider.focus()
@@ -235,13 +246,20 @@ def test_names_and_code_stay_text(open_page):
     assert explorer.page.locator("img, .agc-explorer i").count() == 0
 
 
-def test_text_fits_its_box_and_the_dark_theme_is_followed(explorer):
+@pytest.mark.parametrize("font", ["Arial", "Verdana, 'DejaVu Sans'"])
+def test_text_fits_its_box_in_a_wider_font_too(explorer, font):
+    explorer.page.add_style_tag(content=f".agc-explorer {{ font-family: {font} }}")
+    explorer.find(".agc-box[data-kind=fold]").first.dblclick()  # so that the graph is framed anew
+    explorer.click("back")
     overflowing = explorer.find(".agc-row").evaluate_all(
         """rows => rows.filter(({children: [band, left, right]}) =>
             left.getComputedTextLength() + right.getComputedTextLength() > band.width.baseVal.value
         ).map(row => row.textContent)"""
     )
     assert overflowing == []
+
+
+def test_the_dark_theme_is_followed(explorer):
     whole = explorer.page.locator(".agc-explorer")
     expect(whole).to_have_css("background-color", "rgb(255, 255, 255)")
     explorer.page.emulate_media(color_scheme="dark")

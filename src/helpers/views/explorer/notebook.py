@@ -41,10 +41,7 @@ def explore(
     data["id"] = hashlib.sha256(json.dumps(data).encode()).hexdigest()[:12]
     display(ExplorerWidget(replay=data))
     if key_frame:
-        first = next(iter(scenes.values()))
-        picture = graph.picture_of(first)
-        content = f'<div class="agc-key-frame agc-key-{data["id"]}">{still_html(first)}</div>'
-        display({"text/html": content, "text/plain": repr(picture)}, raw=True)
+        display(_key_frame(next(iter(scenes.values())), data["id"]), raw=True)
 
 
 @collector_paused()
@@ -68,14 +65,17 @@ def scenes_of(run: Recorded | Trace | Mapping[str, Recorded | Trace]) -> dict[st
     return {name: main_scene(Story(trace, watch=watch)) for name, trace in traces.items()}
 
 
-def still_html(scene: Scene) -> str:
-    """Return the key frame: the lines that tell the story, and the graph at the failure."""
+def _key_frame(scene: Scene, explorer_id: str) -> dict[str, str]:
+    """Return the lines that tell the story and the graph at the failure, by MIME type."""
     lines = "".join(
         f"<li><b>{name}</b> on {wording.line(site)}: "
         f"<code>{html.escape(wording.clip(site.text if site else '', 100))}</code></li>"
         for name, _, site in scene.timeline.milestones()
     )
-    return (
+    picture = graph.picture_of(scene)
+    content = (
+        f'<div class="agc-key-frame agc-key-{explorer_id}">'
         "<p><i>A still from the explorer. Run the notebook to step through it.</i></p>"
-        f"<ol>{lines}</ol>{graph.picture_of(scene)._repr_html_()}"
+        f"<ol>{lines}</ol>{picture._repr_html_()}</div>"
     )
+    return {"text/html": content, "text/plain": repr(picture)}

@@ -1,7 +1,9 @@
 // Pan and zoom. The layout never changes; only the window onto it moves.
 import { clamp } from "./dom.js";
 
-const LEGIBLE = 0.75; // the smallest scale that is chosen for the reader
+export const LEGIBLE = 0.75; // the scale at which a box reads without effort
+const SMALLEST_WHOLE = 0.5; // down to this scale, the whole picture tells more than a part
+const LARGEST_FIT = 1.15;
 const MARGIN = 10;
 
 export class Camera {
@@ -11,11 +13,12 @@ export class Camera {
     viewport.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
   }
 
-  /** Start on a new picture, or in a pane of a new size: whole if legible, else about `rect`. */
+  /** Start on a new picture, or in a pane of a new size: whole if it can be, else about `rect`. */
   reset(size, rect) {
     const { width, height } = this.viewport.getBoundingClientRect();
     Object.assign(this, { size, room: [width, height] });
-    this.scale = clamp(this.wholeScale(), LEGIBLE, 1.15);
+    const whole = this.wholeScale();
+    this.scale = whole < SMALLEST_WHOLE ? LEGIBLE : Math.min(whole, LARGEST_FIT);
     const [x, y, w, h] = rect ?? [0, 0, size[0], 0];
     this.x = width / 2 - (x + w / 2) * this.scale;
     this.y = height / 2 - (y + h / 2) * this.scale;
@@ -28,7 +31,7 @@ export class Camera {
   }
 
   fit() {
-    this.scale = clamp(this.wholeScale(), 0.05, 1.15);
+    this.scale = clamp(this.wholeScale(), 0.05, LARGEST_FIT);
     this.settle();
     this.apply(true);
   }

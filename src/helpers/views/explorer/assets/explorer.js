@@ -1,4 +1,5 @@
 // The whole explorer: one player a run, shown one at a time or two side by side.
+import { LEGIBLE } from "./camera.js";
 import { button, html, icon, setAttribute } from "./dom.js";
 import { Player } from "./player.js";
 
@@ -59,6 +60,11 @@ class Explorer {
         this.players.map((player) => player.element),
       ),
     );
+    // The stylesheet makes room for the largest graph, so that no tab moves the panes.
+    ["--graph-width", "--graph-height"].forEach((name, axis) => {
+      const largest = Math.max(...replay.runs.map((run) => run.graph.size[axis]));
+      this.element.style.setProperty(name, `${Math.ceil(largest * LEGIBLE)}px`);
+    });
     // An opened notebook has a still of this explorer; where this one works, that one is noise.
     if (replay.id)
       this.element.append(html("style", {}, `.agc-key-${replay.id} { display: none; }`));

@@ -25,6 +25,14 @@ function drawCluster({ kind, label, rect: [x, y, width, height] }) {
   );
 }
 
+/** Boxes are sized for Arial. Return how far text must shrink where a wider font stands in. */
+function fontScale(element) {
+  const [sample, widthInArial] = ["needed backward", 840];
+  const context = html("canvas").getContext("2d");
+  context.font = `bold 100px ${getComputedStyle(element).fontFamily}`;
+  return Math.min(widthInArial / context.measureText(sample).width, 1);
+}
+
 export class GraphPane {
   constructor(run, rowHeights, onSelect) {
     Object.assign(this, { run, rowHeights, onSelect, index: run.key });
@@ -123,6 +131,7 @@ export class GraphPane {
 
   reframe() {
     const { boxes, size } = this.graph;
+    this.world.style.setProperty("--font-scale", fontScale(this.world));
     this.camera.reset(size, boxes.find((box) => box.fails !== null)?.rect);
     this.show(this.index);
   }

@@ -83,13 +83,13 @@ export class Player {
         "previous",
         "Previous (←)",
         () => this.seek(this.index - 1),
-        icon("M11 2L4 8l7 6v-3L7.500 8L11 5z"),
+        icon("M11 2L4 8l7 6v-3L7.5 8L11 5z"),
       ),
       button(
         "next",
         "Next (→)",
         () => this.seek(this.index + 1),
-        icon("M5 2l7 6l-7 6v-3l3.500 -3L5 5z"),
+        icon("M5 2l7 6l-7 6v-3l3.5 -3L5 5z"),
       ),
       this.position,
     );
