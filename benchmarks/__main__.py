@@ -11,7 +11,7 @@ PARTS = ("overhead", "scale", "pictures")
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("--only", choices=PARTS)
-    parser.add_argument("--rounds", type=int, default=11, help="pairs timed for each ratio")
+    parser.add_argument("--rounds", type=int, default=11, help="rounds timed for each ratio")
     parser.add_argument("--steps", type=int, default=100_000, help="length of the long run")
     options = parser.parse_args()
     torch.manual_seed(0)

@@ -4,6 +4,7 @@ import gc
 import statistics
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -15,7 +16,9 @@ from autograd_clinic import record
 
 from .workloads import WORKLOADS, Step
 
-WATCHERS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
+Watcher = AbstractContextManager[Any]
+WATCHERS: dict[str, Callable[[], Watcher]] = {
+    "nothing, to show the noise": nullcontext,
     "empty function mode": BaseTorchFunctionMode,
     "`diagnose`": lambda: record(history=False),
     "`diagnose --deep`": lambda: record(history=False, deep=True),
@@ -25,35 +28,35 @@ WATCHERS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
 }
 
 
-def cpu_seconds(step: Step, watcher: Callable[[], AbstractContextManager[Any]]) -> float:
-    gc.collect()
-    start = time.process_time()
-    with watcher():
+def cpu_seconds(step: Step, watcher: Watcher) -> float:
+    with watcher:
+        start = time.process_time()
         step()
-    return time.process_time() - start
+        return time.process_time() - start
 
 
-def ratio(step: Step, watcher: Callable[[], AbstractContextManager[Any]], flip: bool) -> float:
-    """Time one pair. Rounds alternate which half goes first, so that drift cancels."""
-    order = (watcher, nullcontext) if flip else (nullcontext, watcher)
-    seconds = {one: cpu_seconds(step, one) for one in order}
-    return seconds[watcher] / seconds[nullcontext]
+def ratio(step: Step, count: int, watcher: Watcher, round_number: int) -> float:
+    """Time one round. Watched and unwatched steps take turns, as a machine's speed drifts."""
+    gc.collect()
+    seconds = {watcher: 0.0, (unwatched := nullcontext()): 0.0}
+    for pair in range(count):
+        for one in (watcher, unwatched) if (round_number + pair) % 2 else (unwatched, watcher):
+            seconds[one] += cpu_seconds(step, one)
+    return seconds[watcher] / seconds[unwatched]
 
 
 def report(rounds: int) -> None:
     warnings.filterwarnings("ignore", "Anomaly Detection")
-    steps = {name: build() for name, build in WORKLOADS.items()}
-    ratios: dict[tuple[str, str], list[float]] = {}
-    for workload, step in steps.items():
+    ratios: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for workload, (build, count) in WORKLOADS.items():
+        step = build()
         step()
         for number in range(rounds):
-            for name, watcher in WATCHERS.items():
-                ratios.setdefault((name, workload), []).append(
-                    ratio(step, watcher, number % 2 == 1)
-                )
-    print(f"Median ratio of {rounds} pairs, with the quartiles\n")
-    print(f"| Watcher | {' | '.join(steps)} |\n|---|{'---|' * len(steps)}")
+            for name, make_watcher in WATCHERS.items():
+                ratios[name, workload].append(ratio(step, count, make_watcher(), number))
+    print(f"Median ratio of {rounds} rounds, with the quartiles\n")
+    print(f"| Watcher | {' | '.join(WORKLOADS)} |\n|---|{'---|' * len(WORKLOADS)}")
     for name in WATCHERS:
-        quartiles = (statistics.quantiles(ratios[name, workload]) for workload in steps)
+        quartiles = (statistics.quantiles(ratios[name, workload]) for workload in WORKLOADS)
         cells = (f"{median:.2f}× ({low:.2f} to {high:.2f})" for low, median, high in quartiles)
         print(f"| {name} | {' | '.join(cells)} |")

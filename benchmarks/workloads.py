@@ -34,14 +34,13 @@ def encoder(layers: int, width: int) -> nn.Module:
     return nn.TransformerEncoder(layer, layers, enable_nested_tensor=False)
 
 
-def _training(model: nn.Module, loss: Callable[[], Tensor], repeats: int = 1) -> Step:
+def _training(model: nn.Module, loss: Callable[[], Tensor]) -> Step:
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
 
     def step() -> None:
-        for _ in range(repeats):
-            optimizer.zero_grad()
-            loss().backward()
-            optimizer.step()
+        optimizer.zero_grad()
+        loss().backward()
+        optimizer.step()
 
     return step
 
@@ -54,7 +53,7 @@ def rnn() -> Step:
 def transformer() -> Step:
     """Four layers, width 128, on 8 sequences of 32 tokens."""
     model, batch = encoder(4, 128), torch.randn(8, 32, 128)
-    return _training(model, lambda: model(batch).square().mean(), repeats=10)
+    return _training(model, lambda: model(batch).square().mean())
 
 
 def cnn() -> Step:
@@ -67,7 +66,8 @@ def cnn() -> Step:
     ]
     model = nn.Sequential(*blocks, nn.Flatten(), nn.Linear(1024, 10))
     images, labels = torch.randn(16, 3, 32, 32), torch.randint(10, (16,))
-    return _training(model, lambda: F.cross_entropy(model(images), labels), repeats=40)
+    return _training(model, lambda: F.cross_entropy(model(images), labels))
 
 
-WORKLOADS = {"RNN": rnn, "transformer": transformer, "CNN": cnn}
+# Each with the number of steps in one round of timing.
+WORKLOADS = {"RNN": (rnn, 1), "transformer": (transformer, 10), "CNN": (cnn, 40)}
