@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from autograd_clinic import record
-from tests.programs import execute
+from tests.programs import MODES, assert_diagnosed, execute
 
 TWO_STEPS = """
     layer, state = nn.Linear(3, 3), torch.zeros(1, 3)
@@ -109,3 +109,46 @@ def test_a_save_is_still_placed_after_its_page_of_calls_has_closed(last_call):
         loss.backward()
     """
     assert execute(source, "light").run.findings[0].saved_at.line == 2
+
+
+HOLDERS = {
+    "saved as an output": "h = w.exp()  # saves",
+    "saved as an input": "h = w * 2; y = h.sin()  # saves",
+    "saved through a view": "h = w * 2; y = h[:2].sin()  # saves",
+    "saved through an alias": "h = w * 2; y = w * h.detach()  # saves",
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_an_inplace_activation_is_recorded_whenever_anything_holds_its_input(holder):
+    source = f"""
+        w, y = torch.randn(3, requires_grad=True), torch.zeros(())
+        {HOLDERS[holder]}
+        F.relu(h, inplace=True)  # writes
+        (h.sum() + y.sum()).backward()
+    """
+    assert_diagnosed(source, "stale", "light")
+
+
+def test_an_inplace_activation_that_can_spoil_nothing_still_counts_as_a_pass():
+    source = """
+        class Act(nn.Module):
+            def forward(self, h):
+                return F.relu(h, inplace=True)  # writes
+        act, w = Act(), torch.randn(3, requires_grad=True)
+        (act(w * 2) + act(w * 3) + act(w.exp())).sum().backward()  # saves
+    """
+    for mode in MODES:
+        (write,) = assert_diagnosed(source, "stale", mode).incidents[0].writes
+        assert (write.pass_number, write.module) == (3, "act")
+
+
+def test_a_view_made_without_a_node_is_spoiled_by_an_inplace_activation():
+    source = """
+        h = torch.randn(3, requires_grad=True) * 2
+        with torch.no_grad():
+            part = h[:2]
+        F.relu(h, inplace=True)  # writes
+        part * 2  # needs
+    """
+    assert_diagnosed(source, "view", "light")

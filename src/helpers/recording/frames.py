@@ -22,6 +22,9 @@ class Author(Enum):
     MACHINERY = auto()  # PyTorch, the standard library or this package
 
 
+_USER = Author.USER  # looking up an Enum's member is slow
+
+
 class Authors(dict[str, Author]):
     """Maps a code object's file name to who wrote it. `own_paths` count as the user's."""
 
@@ -51,9 +54,13 @@ class Authors(dict[str, Author]):
             return Author.MACHINERY
         return Author.USER
 
+    def user_frame(self, frame: FrameType | None) -> FrameType | None:
+        """Return the first of the user's frames from this one outward."""
+        while frame is not None and self[frame.f_code.co_filename] is not _USER:
+            frame = frame.f_back
+        return frame
+
     def user_frames(self, frame: FrameType | None) -> Iterator[FrameType]:
-        """Yield the user's frames from this one outward."""
-        while frame is not None:
-            if self[frame.f_code.co_filename] is Author.USER:
-                yield frame
+        while frame := self.user_frame(frame):
+            yield frame
             frame = frame.f_back

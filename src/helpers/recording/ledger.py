@@ -71,17 +71,23 @@ class Account:
     made_by: int | None = None  # the id of the node behind it, known only with history
 
     def add(self, entry: Entry) -> None:
-        self.recent.append(entry)
-        while len(self.recent) > _RECENT_ENTRIES and (
-            self.recent[0].step < entry.step - 1 or len(self.recent) > _MOST_ENTRIES
+        recent = self.recent
+        recent.append(entry)
+        if len(recent) > 2 * _RECENT_ENTRIES and (
+            recent[_RECENT_ENTRIES].step < entry.step - 1 or len(recent) > _MOST_ENTRIES
         ):
-            oldest = self.recent.pop(0)
-            self.older = self.older or {}
-            key = (oldest.spot, oldest.concealed, oldest.rebound is None)
-            if key in self.older:
-                self.older[key].extend(oldest)
+            self._summarise(_RECENT_ENTRIES)
+
+    def _summarise(self, count: int) -> None:
+        """Fold the oldest entries away, many at once as that is cheaper than one at each step."""
+        older = self.older = self.older or {}
+        for entry in self.recent[:count]:
+            key = (entry.spot, entry.concealed, entry.rebound is None)
+            if key in older:
+                older[key].extend(entry)
             else:
-                self.older[key] = replace(oldest, summarised=True)
+                older[key] = replace(entry, summarised=True)
+        del self.recent[:count]
 
     def entries(self) -> list[Entry]:
         return [*self.older.values(), *self.recent] if self.older else self.recent
@@ -134,6 +140,14 @@ class Ledger:
 
     def known_account(self, tensor: Tensor) -> Account | None:
         return self.account(tensor) if id(_owner(tensor)) in self._holdings else None
+
+    def is_unshared(self, tensor: Tensor) -> bool:
+        """Tell whether nothing but the program's own variables could notice a write."""
+        storage = storage_of(tensor)
+        if storage is None or not private_api.is_sole_holder(tensor, storage):
+            return False
+        holding = self._holdings.get(id(storage))
+        return holding is None or not holding.account.unchecked
 
     def account_of_saved(self, saved: Tensor) -> Account:
         """A saved sparse output is a copy that shares nothing visible with its tensor.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
 from typing import Any
 
@@ -26,6 +26,20 @@ _PROCESS_NOTE = (
 )
 COMPILE_NOTE = "The program used torch.compile. Saves and writes in compiled code were not watched."
 _WORKING_THREADS = ("concurrent.futures", "multiprocessing.pool", "torch.nn.parallel")
+
+
+class _ModeOff:
+    """A class, as a generator would cost more than most of the calls that this hides."""
+
+    def __init__(self, mode: Watcher) -> None:
+        self._mode = mode
+
+    def __enter__(self) -> None:
+        self._was_on = private_api.remove_mode(self._mode)
+
+    def __exit__(self, *_: object) -> None:
+        if self._was_on:
+            private_api.push_mode(self._mode)
 
 
 class Listener:
@@ -50,8 +64,12 @@ class Listener:
             and private_api.running_node() is not None
         )
 
+    def backward(self, request: Request, frame: FrameType) -> AbstractContextManager[None]:
+        watch = self._backward_here if self.watches_this_thread() else self._backward_elsewhere
+        return watch(request, frame)
+
     @contextmanager
-    def backward(self, request: Request, frame: FrameType) -> Iterator[None]:
+    def _backward_here(self, request: Request, frame: FrameType) -> Iterator[None]:
         watched = self._begin_pass(request, frame)
         failure: BaseException | None = None
         # PyTorch took the mode off to call `backward`; hooks and custom backwards need it on.
@@ -70,7 +88,7 @@ class Listener:
             del failure  # it would tie this frame, and so the graph, into a cycle
 
     @contextmanager
-    def backward_elsewhere(self, request: Request, frame: FrameType) -> Iterator[None]:
+    def _backward_elsewhere(self, request: Request, frame: FrameType) -> Iterator[None]:
         """Another thread's pass is not watched, but its error may be about a graph that was."""
         self.note_other_thread()
         try:
@@ -126,14 +144,8 @@ class Listener:
             observer.contents.after_call(watched.spot, wrote=True)
         watched.finish(error)
 
-    @contextmanager
-    def out_of_sight(self) -> Iterator[None]:
-        was_on = private_api.remove_mode(self._watcher)
-        try:
-            yield
-        finally:
-            if was_on:
-                private_api.push_mode(self._watcher)
+    def out_of_sight(self) -> AbstractContextManager[None]:
+        return _ModeOff(self._watcher)
 
     @contextmanager
     def update(

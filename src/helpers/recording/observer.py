@@ -107,6 +107,14 @@ class Observer:
         self.writes.suspicious = [] if self.passes else None
 
     @harmless
+    def can_skip_write(self, target: object) -> bool:
+        """Tell whether a write can spoil nothing, as with most of those by `ReLU(inplace=True)`."""
+        state = self.state
+        if type(target) is not Tensor or self.nodes.surveys or state.hooks_were_used:
+            return False
+        return target.requires_grad and torch.is_grad_enabled() and state.ledger.is_unshared(target)
+
+    @harmless
     def before_call(
         self,
         function: Callable[..., Any],

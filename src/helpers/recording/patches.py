@@ -7,8 +7,8 @@ import multiprocessing.process
 import os
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from functools import wraps
 from typing import Any
 
@@ -61,6 +61,19 @@ def unsubscribe(listener: Listener) -> None:
 
 def _here() -> list[Listener]:
     return [listener for listener in _listeners if listener.watches_this_thread()]
+
+
+def _call_within(
+    scopes: Sequence[AbstractContextManager[None]],
+    function: _Function,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+) -> Any:
+    """Call a function inside a scope for each recorder. `ExitStack` costs several times more."""
+    if not scopes:
+        return function(*args, **kwargs)
+    with scopes[-1]:
+        return _call_within(scopes[:-1], function, args, kwargs)
 
 
 def _install() -> None:
@@ -130,14 +143,15 @@ def _around_engine(original: _Function) -> _Function:
             return original(outputs, *args, **kwargs)
         accumulates = kwargs.get("accumulate_grad", True)
         request = Request(outputs, args[1], args[2], args[3], accumulates, [])
-        with ExitStack() as watching:
-            for listener in list(_listeners):
-                is_here = listener.watches_this_thread()
-                watch = listener.backward if is_here else listener.backward_elsewhere
-                watching.enter_context(watch(request, sys._getframe(1)))
+
+        def run() -> Any:
             gradients = original(outputs, *args, **kwargs)
             request.gradients.extend(gradients or ())
             return gradients
+
+        frame = sys._getframe(1)
+        # The innermost recorder's mode must end up on top, so its scope is entered last.
+        return _call_within([one.backward(request, frame) for one in _listeners[::-1]], run, (), {})
 
     return run_backward
 
@@ -149,11 +163,9 @@ def _around_update(original: _Function) -> _Function:
     def update(parameters: Any, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling() or torch.is_grad_enabled():
             return original(parameters, *args, **kwargs)
-        with ExitStack() as watching:
-            for listener in reversed(_here()):
-                fused = bool(kwargs.get("fused"))
-                watching.enter_context(listener.update("step", parameters, fused, sys._getframe(1)))
-            return original(parameters, *args, **kwargs)
+        fused, frame = bool(kwargs.get("fused")), sys._getframe(1)
+        scopes = [listener.update("step", parameters, fused, frame) for listener in _here()]
+        return _call_within(scopes, original, (parameters, *args), kwargs)
 
     return update
 
@@ -163,11 +175,11 @@ def _around_broadcast(original: _Function) -> _Function:
 
     @wraps(original)
     def broadcast(model: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
-        with ExitStack() as watching:
-            for listener in () if is_dynamo_compiling() else reversed(_here()):
-                watch = listener.update(BUFFER_BROADCAST, tensors, False, sys._getframe(1))
-                watching.enter_context(watch)
+        if is_dynamo_compiling():
             return original(model, tensors, *args, **kwargs)
+        frame = sys._getframe(1)
+        scopes = [listener.update(BUFFER_BROADCAST, tensors, False, frame) for listener in _here()]
+        return _call_within(scopes, original, (model, tensors, *args), kwargs)
 
     return broadcast
 
@@ -179,10 +191,8 @@ def _out_of_sight(original: _Function) -> _Function:
     def unwatched(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return original(*args, **kwargs)
-        with ExitStack() as hidden:
-            for listener in reversed(_here()):
-                hidden.enter_context(listener.out_of_sight())
-            return original(*args, **kwargs)
+        scopes = [listener.out_of_sight() for listener in _here()]
+        return _call_within(scopes, original, args, kwargs)
 
     return unwatched
 

@@ -27,6 +27,7 @@ _REQUIRED = (
     "_C._len_torch_function_stack",
     "_C._pop_torch_function_stack",
     "_C._push_on_torch_function_stack",
+    "_C._storage_Use_Count",
     "_C.DisableTorchFunction",
     "autograd._engine_run_backward",
     "autograd._unsafe_preserve_version_counter",
@@ -36,6 +37,7 @@ _REQUIRED = (
     "utils.checkpoint._Holder",
     "Tensor._base",
     "Tensor._cdata",
+    "Tensor._use_count",
     "Tensor._version",
 )
 
@@ -72,6 +74,7 @@ unobserved: Callable[[], Any] = _find("_C.DisableTorchFunction")
 push_mode: Callable[[object], None] = _find("_C._push_on_torch_function_stack")
 _pop_mode: Callable[[], object] = _find("_C._pop_torch_function_stack")
 _count_modes: Callable[[], int] = _find("_C._len_torch_function_stack")
+_storage_use_count: Callable[[int], int] = _find("_C._storage_Use_Count")
 
 MODULE_CALL_CODE = _find("nn.Module._wrapped_call_impl.__code__")
 BATCH_NORM_CODE = _find("nn.modules.batchnorm._BatchNorm.forward.__code__")
@@ -85,11 +88,13 @@ CONTEXT_CLASS: type = _find("autograd.function.BackwardCFunction")
 
 def remove_mode(mode: object) -> bool:
     """Take a mode off the stack wherever it is, as the program may have left its own on top."""
-    stack = [_pop_mode() for _ in range(_count_modes())]
-    for other in reversed(stack):
-        if other is not mode:
-            push_mode(other)
-    return any(other is mode for other in stack)
+    if not _count_modes():
+        return False
+    if (top := _pop_mode()) is mode:
+        return True
+    was_on = remove_mode(mode)
+    push_mode(top)
+    return was_on
 
 
 def optimizers_with_group_setup() -> list[type]:
@@ -119,6 +124,12 @@ def version(tensor: Tensor) -> int:
 def view_root(tensor: Tensor) -> Tensor:
     base = tensor._base
     return tensor if base is None else base
+
+
+def is_sole_holder(tensor: Tensor, storage: torch.UntypedStorage) -> bool:
+    """Tell whether no node has saved the tensor, and no view or alias shares its storage."""
+    # The Python objects hold one reference each, and the tensor one more to its storage.
+    return tensor._use_count() == 1 and _storage_use_count(storage._cdata) == 2
 
 
 def identity(tensor: Tensor) -> int:

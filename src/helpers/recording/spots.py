@@ -19,7 +19,7 @@ from .private_api import MODULE_CALL_CODE
 from .source import Position, Sources
 from .variables import Variable, members_of, variables_in
 
-_USER, _LIBRARY = Author.USER, Author.LIBRARY
+_USER, _LIBRARY, _MACHINERY = Author.USER, Author.LIBRARY, Author.MACHINERY
 _STEP_CODE = next(
     constant
     for constant in torch.optim.Optimizer.profile_hook_step.__code__.co_consts
@@ -137,11 +137,10 @@ class Locator:
 
     def caller(self, frame: FrameType) -> Position | None:
         """Return the user's line that called the innermost of the user's functions, if telling."""
-        frames = self.authors.user_frames(frame)
-        inner = next(frames, None)
+        inner = self.authors.user_frame(frame)
         if inner is None or inner.f_code.co_name in ("<module>", "forward"):
             return None
-        outer = next(frames, None)
+        outer = self.authors.user_frame(inner.f_back)
         return outer and position_of(outer)
 
     def stepping_optimizer(self, start: FrameType) -> str | None:
@@ -153,7 +152,7 @@ class Locator:
             code = frame.f_code
             if code is _STEP_CODE:
                 return type(frame.f_locals["self"]).__name__ if files <= {step_file} else None
-            if self.authors[code.co_filename] is not Author.MACHINERY:
+            if self.authors[code.co_filename] is not _MACHINERY:
                 files.add(code.co_filename)
             if code.co_name == "step":
                 step_file = code.co_filename
@@ -172,7 +171,7 @@ class Locator:
         return variables
 
     def _meet(self, module: nn.Module, frame: FrameType) -> ModuleLabel:
-        user = next(self.authors.user_frames(frame), frame)
+        user = self.authors.user_frame(frame) or frame
         # A loop that calls `nn.MSELoss()(x, y)` makes a nameless module on every pass.
         attempt = (id(user.f_code), user.f_lasti, type(module).__name__)
         if attempt not in self._fruitless_searches:

@@ -51,12 +51,19 @@ class Watcher(TorchFunctionMode):
         if effect is _NONE or observer.is_paused:
             return func(*args, **kwargs)
         state = self._state
-        if effect is _NORMALISES and not (state.statistics_were_saved or observer.is_attentive):
-            effect = _READS if kwargs.get("training") else effect
-        elif effect is _MAY_WRITE and _getframe(1).f_code is BATCH_NORM_CODE:
-            # The layer is counting batches, and nothing saves that count.
-            effect = effect if observer.is_attentive else _READS
-        if effect is not _READS or observer.is_attentive or (kwargs and asks_to_write(kwargs)):
+        reach: int | None = 0
+        if observer.is_attentive:
+            is_plain = False
+        elif effect is _NORMALISES:
+            is_plain = bool(kwargs.get("training")) and not state.statistics_were_saved
+        elif effect is not _READS:  # BatchNorm counts its batches, and nothing saves that count
+            is_plain = effect is _MAY_WRITE and _getframe(1).f_code is BATCH_NORM_CODE
+        elif kwargs and asks_to_write(kwargs):
+            is_plain = bool(kwargs.get("inplace") and observer.can_skip_write(args[0]))
+            reach = None  # as for a recorded write, so that its passes are counted together
+        else:
+            is_plain = True
+        if not is_plain:
             call = observer.before_call(func, effect, args, kwargs, _getframe(1))
             try:
                 result = func(*args, **kwargs)
@@ -67,7 +74,7 @@ class Watcher(TorchFunctionMode):
                 observer.after_call(call, result, _getframe(1))
             return result
 
-        # Most calls only read, and need no more than a line in the log.
+        # Most calls spoil nothing, and need no more than a line in the log.
         first = next_sequence_number()
         try:
             result = func(*args, **kwargs)
@@ -76,11 +83,14 @@ class Watcher(TorchFunctionMode):
             raise
         if (end := next_sequence_number()) == first:
             return result
-        if type(result) is not Tensor or self._nodes.surveys or not state.uses_pages:
+        output = result
+        if type(result) is tuple and len(result) == 2 and result[1] is None:
+            output = result[0]  # attention, without its weights
+        if type(output) is not Tensor or self._nodes.surveys or not state.uses_pages:
             observer.tag_results(result, func, args, first, _getframe(1))
             return result
         try:
-            state.log(self._locate(_getframe(1), func, 0), first, end, args, result)
+            state.log(self._locate(_getframe(1), func, reach), first, end, args, output)
         except Exception as error:
             state.note_fault(error)
         return result
