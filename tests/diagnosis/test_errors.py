@@ -463,6 +463,20 @@ VIEW = {
         y.sum().backward()  # needs
     """,
 }
+for use in (
+    "a.backward(torch.ones(2))",
+    "torch.autograd.grad(a, w, torch.ones(2))",
+    "torch.autograd.grad(w.sum(), a)",
+    "a.grad_fn",
+    "a.is_leaf",
+):
+    VIEW[f"{use} after its base was written"] = f"""
+        w = torch.ones(4, requires_grad=True)
+        h = w * 2
+        a, b = h.chunk(2)
+        h += 1  # writes
+        {use}  # needs
+    """
 PROGRAMS = {
     f"{kind}: {name}": (source, kind)
     for kind, table in {"stale": STALE, "freed": FREED, "leaf": LEAF, "view": VIEW}.items()

@@ -14,7 +14,7 @@ from ..trace import Backward
 from . import describe, private_api
 from .errors import freed_node, stale_evidence
 from .evidence import Evidence
-from .graph import Graph, mark_unmarked
+from .graph import Graph, is_spoiled_view, mark_unmarked
 from .history import History
 from .incidents import IncidentLog
 from .ledger import Account
@@ -195,6 +195,10 @@ class BackwardPass:
             evidence = stale_evidence(state, graph, message)
             node = evidence[0].node if evidence and evidence[0].error else None
         self._finish_event(node, message or type(error).__name__)
+        given = (*self._request.outputs, *self._request.inputs)
+        if kind == "view" and (spoiled := list(filter(is_spoiled_view, given))):
+            log.add_refusal(kind, message, self.spot, spoiled, self._frame)
+            return
         if kind and node is None:
             log.add_unexplained(kind, message, self.event)
         elif kind == "freed":

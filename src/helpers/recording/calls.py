@@ -63,6 +63,10 @@ def is_permanent(function: Callable[..., Any]) -> bool:
     return isinstance(function, (*_BUILT_IN, MethodWrapperType)) or _is_profiler_mark(function)
 
 
+def is_backward(function: Callable[..., Any]) -> bool:
+    return any(function is call for call in _BACKWARD_CALLS)
+
+
 def _is_profiler_mark(function: Callable[..., Any]) -> bool:
     """Every optimizer step calls two of these."""
     return name_of(function).startswith("_record_function_")
@@ -74,7 +78,7 @@ def effect_of(function: Callable[..., Any]) -> Effect:
         if name == "data":
             return Effect.ALIASES if function.__name__ == "__get__" else Effect.REBINDS
         return Effect.READS if name in _VIEW_PROPERTIES else Effect.NONE
-    if any(function is call for call in _BACKWARD_CALLS) or _is_profiler_mark(function):
+    if is_backward(function) or _is_profiler_mark(function):
         return Effect.NONE
     if name == "detach":
         return Effect.ALIASES
@@ -112,6 +116,13 @@ def tensors_in(values: Iterable[object]) -> list[Tensor]:
         elif isinstance(value, (list, tuple)) and value and not isinstance(value[-1], float):
             found += tensors_in(value)
     return found
+
+
+def named_targets(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Tensor]:
+    """Return the tensors that a call's name or `out=` says it writes."""
+    if keywords.get("out") is not None:
+        return tensors_in([keywords["out"]])
+    return tensors_in(arguments[: writes_first_argument(name)])
 
 
 def values_read(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Tensor]:

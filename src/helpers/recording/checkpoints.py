@@ -13,6 +13,7 @@ from .ledger import Account
 from .memory import fingerprint
 from .nodes import NodeRecorder
 from .origins import UNSEEN, Origin
+from .private_api import GraphNode
 from .state import Kept, State
 
 
@@ -22,6 +23,13 @@ class Checkpoint:
 
     inputs: list[Kept] = field(default_factory=list)  # PyTorch does check these
     unchecked: list[Kept] = field(default_factory=list)
+
+
+def checkpoints_of(state: State, node: GraphNode) -> list[Checkpoint]:
+    holders = [node.metadata] if private_api.is_custom(node) else []
+    holders += map(vars, private_api.checkpoint_holders(node))
+    found = (holder.get(state.checkpoint_key) for holder in holders)
+    return [checkpoint for checkpoint in dict.fromkeys(found) if checkpoint]
 
 
 class CheckpointScope:

@@ -68,9 +68,7 @@ class ContentWatcher:
                 del self.exposed[region]
             elif now != watch.contents:
                 tick, version = state.next_tick(), watch.account.version
-                entry = Entry(
-                    watch.account.id, None, tick, tick, state.step, 1, 1, version, version
-                )
+                entry = Entry.single(watch.account.id, None, tick, state.step, version, version)
                 entry.concealed, entry.region = "unseen", region
                 entry.between = (self._last_spot, spot)
                 self._writes.enter(watch.account, entry, None)

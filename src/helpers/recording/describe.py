@@ -59,9 +59,11 @@ def output_name(locator: Locator, spot: Spot | None, index: int = 0, count: int 
     if spot is None or spot.position is None or not spot.direct:
         return None
     names = locator.sources.assigned_names(spot.position)
-    if len(names) == 2 and count == 3 and index and spot.name == "lstm":
-        return f"{names[1]}[{index - 1}]"  # `output, state = lstm(...)`
-    is_known = len(names) == count or (spot.name == "lstm" and index == 0 and len(names) > 1)
+    # `nn.LSTM` packs the three outputs of its one call as `output, (h, c)`.
+    is_lstm = spot.name == "lstm"
+    if is_lstm and len(names) == 2 and count == 3 and index:
+        return f"{names[1]}[{index - 1}]"
+    is_known = len(names) == count or (is_lstm and index == 0 and len(names) > 1)
     return names[index] if is_known and names[index] != "_" else None
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..trace import Backward
 from . import private_api
-from .checkpoints import Checkpoint
+from .checkpoints import checkpoints_of
 from .evidence import Evidence, entries_after_save, entries_after_version
 from .graph import Graph
 from .ledger import Account, Entry
@@ -103,13 +103,6 @@ def _hidden_matches(state: State, node: GraphNode, reported: StaleMessage) -> It
         if versions == (reported.saved_version, reported.current_version):
             entries = _bumps(kept, is_data_alias=False)
             yield Evidence("stale", node, "input", kept, entries, reported.current_version)
-
-
-def checkpoints_of(state: State, node: GraphNode) -> list[Checkpoint]:
-    holders = [node.metadata] if private_api.is_custom(node) else []
-    holders += map(vars, private_api.checkpoint_holders(node))
-    found = (holder.get(state.checkpoint_key) for holder in holders)
-    return [checkpoint for checkpoint in dict.fromkeys(found) if checkpoint]
 
 
 def freed_node(

@@ -21,7 +21,7 @@ class Graph:
     def __init__(
         self, outputs: Sequence[Any], inputs: Sequence[Any], accumulates: bool, state: State
     ) -> None:
-        self.roots = [node for node in map(_node_of, outputs) if node is not None]
+        self.roots = [node for node in map(_start_of, outputs) if node is not None]
         self._inputs, self._accumulates, self._state = inputs, accumulates, state
 
     @cached_property
@@ -39,7 +39,7 @@ class Graph:
     @cached_property
     def _targets(self) -> set[GraphNode]:
         leaves = {id(tensor) for tensor in self._inputs}
-        targets = {node for node in map(_node_of, self._inputs) if node in self.edges}
+        targets = {node for node in map(_start_of, self._inputs) if node in self.edges}
         return targets | {node for node in self.edges if id(leaf_of(node)) in leaves}
 
     @cached_property
@@ -149,8 +149,25 @@ def _is_leaf(node: GraphNode) -> bool:
     return type(node).__name__ == "AccumulateGrad"
 
 
-def _node_of(tensor_or_edge: Any) -> GraphNode:
-    return tensor_or_edge.grad_fn if isinstance(tensor_or_edge, Tensor) else tensor_or_edge.node
+def _start_of(tensor_or_edge: Any) -> GraphNode:
+    return node_of(tensor_or_edge) if isinstance(tensor_or_edge, Tensor) else tensor_or_edge.node
+
+
+def node_of(tensor: Tensor) -> GraphNode:
+    """Return `grad_fn`, or None for a spoiled view."""
+    try:
+        return tensor.grad_fn
+    except RuntimeError:
+        return None
+
+
+def is_spoiled_view(value: object) -> bool:
+    """Tell a protected view whose base was written. PyTorch refuses to rebuild its node."""
+    try:
+        _ = value.grad_fn if isinstance(value, Tensor) else None
+    except RuntimeError:
+        return True
+    return False
 
 
 def mark_unmarked(starts: Iterable[GraphNode], key: str, mark: object) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..trace import Backward, Counter, Incident, Kind, Save
 from . import describe, private_api
 from .evidence import Evidence
-from .graph import Graph
+from .graph import Graph, is_spoiled_view
 from .history import History
 from .ledger import Entry
 from .links import LinkFinder
@@ -114,6 +114,7 @@ class IncidentLog:
         links = LinkFinder(state, graph, backward.step, frame)
         if self._history:
             self._history.pin(graph.path_to(node))
+        crossings = links.leading_to(node)
         incident = Incident(
             kind="freed",
             counter=replace(_UNKNOWN_TENSOR, name=links.output_name(node, 0)),
@@ -121,9 +122,9 @@ class IncidentLog:
             node_name=type(node).__name__,
             backward=backward,
             freed_by=freed_by and replace(freed_by, roots=(), visited=()),
-            links=links.leading_to(node),
+            links=crossings,
             saved_again=_ran_in_step(origin.spot, origin.step, backward)
-            or any(link.remade for link in links.leading_to(node)),
+            or any(link.remade for link in crossings),
             error=backward.error,
         )
         self._add(key, incident)
@@ -142,11 +143,11 @@ class IncidentLog:
         if self._recurs((kind, spot)):
             return
         is_use = "its base has been modified" in error
-        tensor = next((t for t in tensors if not is_use or _is_spoiled_view(t)), None)
+        tensor = next((t for t in tensors if not is_use or is_spoiled_view(t)), None)
         account = None if tensor is None else state.ledger.account(tensor)
         variables = locator.search(frame)
         tick, version = state.next_tick(), account.version if account else 0
-        entry = Entry(0, spot, tick, tick, state.step, spot.hits, spot.hits, version, version)
+        entry = Entry.single(0, spot, tick, state.step, version, version)
         entry.caller = locator.caller(frame)
         counter = _UNKNOWN_TENSOR
         if tensor is not None and account is not None:
@@ -178,11 +179,3 @@ class IncidentLog:
 
 def _ran_in_step(spot: Spot | None, step: int, backward: Backward) -> bool:
     return spot is not None and step < backward.step <= spot.last_step
-
-
-def _is_spoiled_view(tensor: Tensor) -> bool:
-    try:
-        _ = tensor.grad_fn
-    except RuntimeError:
-        return True
-    return False

@@ -45,6 +45,14 @@ class Entry:
     rebound: int | None = None  # the identity of the tensor, for `tensor.data = other`
     between: tuple[Spot | None, Spot | None] | None = None
 
+    @classmethod
+    def single(
+        cls, account_id: int, spot: Spot | None, tick: int, step: int, before: int, after: int
+    ) -> Entry:
+        """One write, on the spot's current pass."""
+        number = spot.hits if spot else 1
+        return cls(account_id, spot, tick, tick, step, number, number, before, after)
+
     def extend(self, later: Entry) -> None:
         self.last_tick, self.last_pass_number = later.last_tick, later.last_pass_number
         self.after = later.after

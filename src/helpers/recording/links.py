@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..trace import Link
 from . import describe
-from .graph import Graph, leaf_of
+from .graph import Graph, leaf_of, node_of
 from .ledger import Account
 from .origins import Origin
 from .private_api import GraphNode, sequence_number
@@ -20,6 +20,7 @@ from .state import State
 from .variables import Variable
 
 _MOST_LINKS = 8
+_MOST_CROSSINGS = 200  # naming each one takes a search
 
 
 class _Held(NamedTuple):
@@ -82,7 +83,8 @@ class LinkFinder:
                 continue
             for target, output in graph.edges[source]:
                 is_older = target is not None and 0 < origins[target].step < self._step
-                if is_older and (target, output) not in crossings and len(crossings) < 200:
+                has_room = len(crossings) < _MOST_CROSSINGS
+                if is_older and has_room and (target, output) not in crossings:
                     name = self.output_name(target, output, origins[users[0]])
                     is_record = self._is_kept_as_made(name, target)
                     crossings[target, output] = Link(
@@ -125,20 +127,17 @@ class LinkFinder:
     @cached_property
     def _held(self) -> list[_Held]:
         """The variables that hold a tensor with a history."""
-        tensors = [one for one in self._variables if _has_history(one.value)]
+        tensors = [
+            one
+            for one in self._variables
+            if isinstance(one.value, Tensor) and node_of(one.value) is not None
+        ]
         outputs = [one.value for one in tensors]
         origins = Graph(outputs, (), False, self._state).origins
         return [
             _Held(variable, tensor.grad_fn, tensor.output_nr, origins[tensor.grad_fn])
             for variable, tensor in zip(tensors, outputs, strict=True)
         ]
-
-
-def _has_history(value: object) -> bool:
-    try:
-        return isinstance(value, Tensor) and value.grad_fn is not None
-    except RuntimeError:  # a protected view whose base was written
-        return False
 
 
 def _place_in_call(node: GraphNode, origin: Origin) -> int:

@@ -11,6 +11,7 @@ from torch import Tensor
 from . import private_api
 from .calls import tensors_in
 from .contents import ContentWatcher
+from .graph import node_of
 from .history import History
 from .origins import UNSEEN, Origin
 from .private_api import GraphNode, sequence_number
@@ -37,7 +38,7 @@ class NodeRecorder:
         for index, tensor in enumerate(outputs):
             # A write to a view puts its node on the base, and the view's own comes after.
             root = private_api.view_root(tensor)
-            for node in map(_history_of, (tensor,) if root is tensor else (root, tensor)):
+            for node in map(node_of, (tensor,) if root is tensor else (root, tensor)):
                 if node is None or sequence_number(node) not in made:
                     continue
                 node.metadata.setdefault(self._state.origin_key, origin)
@@ -96,10 +97,3 @@ class NodeRecorder:
                 history.add_node(node, metadata, own, tuple(inputs), saved)
             if contents and saved:
                 contents.add_node(metadata, saved)
-
-
-def _history_of(view: Tensor) -> GraphNode:
-    try:
-        return view.grad_fn
-    except RuntimeError:  # PyTorch refuses to rebuild it for some views of a written base
-        return None

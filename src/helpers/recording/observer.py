@@ -257,6 +257,8 @@ class Observer:
         frame: FrameType,
     ) -> None:
         kind = error_kind(str(error))
+        if self.is_paused or calls.is_backward(function):  # a pass explains its own errors
+            return
         if kind in ("leaf", "view") and self.log.is_new_error(error):
             spot = self.state.locator.locate(frame, function)
             tensors = calls.tensors_in([*args, *kwargs.values()])
@@ -271,10 +273,7 @@ def _is_tracked_leaf(tensor: Tensor) -> bool:
 
 def _targets(call: Call, bumped: dict[int, tuple[Tensor, int]]) -> list[tuple[Tensor, int]]:
     """Of the arguments whose version rose, leave out those that only share the target's counter."""
-    if call.kwargs.get("out") is not None:
-        named = calls.tensors_in([call.kwargs["out"]])
-    else:
-        named = calls.tensors_in(call.args[: calls.writes_first_argument(call.name)])
+    named = calls.named_targets(call.name, call.args, call.kwargs)
     if chosen := [bumped[key] for key in dict.fromkeys(map(id, named)) if key in bumped]:
         if not call.name.startswith("_"):
             return chosen

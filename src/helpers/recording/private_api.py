@@ -74,6 +74,7 @@ unobserved: Callable[[], Any] = _find("_C.DisableTorchFunction")
 push_mode: Callable[[object], None] = _find("_C._push_on_torch_function_stack")
 _pop_mode: Callable[[], object] = _find("_C._pop_torch_function_stack")
 _count_modes: Callable[[], int] = _find("_C._len_torch_function_stack")
+_use_count: Callable[[Tensor], int] = _find("Tensor._use_count")
 _storage_use_count: Callable[[int], int] = _find("_C._storage_Use_Count")
 
 MODULE_CALL_CODE = _find("nn.Module._wrapped_call_impl.__code__")
@@ -129,7 +130,7 @@ def view_root(tensor: Tensor) -> Tensor:
 def is_sole_holder(tensor: Tensor, storage: torch.UntypedStorage) -> bool:
     """Tell whether no node has saved the tensor, and no view or alias shares its storage."""
     # The Python objects hold one reference each, and the tensor one more to its storage.
-    return tensor._use_count() == 1 and _storage_use_count(storage._cdata) == 2
+    return _use_count(tensor) == 1 and _storage_use_count(storage._cdata) == 2
 
 
 def identity(tensor: Tensor) -> int:

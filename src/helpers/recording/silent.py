@@ -8,8 +8,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from . import private_api
-from .checkpoints import Checkpoint
-from .errors import checkpoints_of
+from .checkpoints import Checkpoint, checkpoints_of
 from .evidence import Evidence, entries_after_save
 from .graph import Graph
 from .ledger import Entry
@@ -89,7 +88,7 @@ class SilentInspector:
     def _unplaced(self, kept: Kept) -> list[Entry]:
         """Stand in for a write that shows only in the contents, somewhere after the save."""
         tick, version = self._state.tick, kept.version
-        entry = Entry(kept.account.id, None, tick, tick, self._state.step, 1, 1, version, version)
+        entry = Entry.single(kept.account.id, None, tick, self._state.step, version, version)
         entry.concealed, entry.between = "unseen", (kept.origin.spot, None)
         return [entry]
 

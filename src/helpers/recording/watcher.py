@@ -49,7 +49,11 @@ class Watcher(TorchFunctionMode):
             effect = _classify(func)
         observer = self.observer
         if effect is _NONE or observer.is_paused:
-            return func(*args, **kwargs)
+            try:
+                return func(*args, **kwargs)
+            except RuntimeError as error:  # even `grad_fn` raises, for a spoiled view
+                observer.after_error(error, func, args, kwargs, _getframe(1))
+                raise
         state = self._state
         reach: int | None = 0
         if observer.is_attentive:

@@ -20,6 +20,7 @@ from .state import State
 LARGEST_COMPARED_BYTES = 64 << 20
 
 _LARGEST_WHOLE_BYTES = 1 << 20
+_TRACKED = ("parameter", "activation")
 
 
 class Snapshot(NamedTuple):
@@ -40,10 +41,7 @@ class WriteRecorder:
     ) -> dict[int, Snapshot]:
         """Fingerprint what an unchecked write will cover: one that changes nothing is harmless."""
         state, ledger = self._state, self._state.ledger
-        if keywords.get("out") is not None:
-            targets = calls.tensors_in([keywords["out"]])
-        else:
-            targets = calls.tensors_in(arguments[: calls.writes_first_argument(name)])
+        targets = calls.named_targets(name, arguments, keywords)
         snapshots = {}
         for target in targets if state.last_forward_tick else ():
             account = ledger.known_account(target)
@@ -162,12 +160,8 @@ class WriteRecorder:
         if account.recent and account.recent[-1].last_tick > since:
             account.recent[-1].after = account.version  # the line that did the writing was seen
             return
-        step = self._state.step
-        self.enter(
-            account,
-            Entry(account.id, spot, tick, tick, step, spot.hits, spot.hits, before, before + 1),
-            None,
-        )
+        entry = Entry.single(account.id, spot, tick, self._state.step, before, before + 1)
+        self.enter(account, entry, None)
 
     def record_rebinding(
         self, tensor: Tensor, account: Account, earlier: int | None, spot: Spot, frame: FrameType
@@ -177,9 +171,7 @@ class WriteRecorder:
         account = state.ledger.follow(tensor, account)
         account.unchecked = True
         tick, version = state.next_tick(), private_api.version(tensor)
-        entry = Entry(
-            account.id, spot, tick, tick, state.step, spot.hits, spot.hits, version, version
-        )
+        entry = Entry.single(account.id, spot, tick, state.step, version, version)
         entry.concealed, entry.via = "data", "alias"
         entry.rebound, entry.earlier_contents = private_api.identity(tensor), earlier
         self.raise_suspicion(tensor)
@@ -213,6 +205,3 @@ class WriteRecorder:
 
     def _is_optimizer_state(self, frame: FrameType | None) -> bool:
         return frame is not None and self._state.locator.stepping_optimizer(frame) is not None
-
-
-_TRACKED = ("parameter", "activation")
