@@ -121,6 +121,7 @@ def test_tensors_stale_for_one_reason_share_a_finding_and_others_get_their_own()
         ("h += 1", "`h = h + ...`"),
         ("h.clamp_(0, 1)", "`h = h.clamp(...)`"),
         ("F.relu(h, inplace=True)", "drop `inplace=True`"),
+        ("F.relu(h, True)", "drop the last argument, `inplace`"),
         ("act = nn.Sequential(nn.ReLU(True)); act(h)", "build `act.0` with `inplace=False`"),
     ],
 )

@@ -110,6 +110,8 @@ def _out_of_place(write: Write) -> str:
             return "drop `out=` and use the tensor that the call returns"
         if re.search(r"\binplace=(?!False)", line):
             return "drop `inplace=True` and use the tensor that the call returns"
+        if re.search(rf"\b{re.escape(operation)}\(.*,True\)", line):
+            return "drop the last argument, `inplace`, and use the tensor that the call returns"
         is_its_module = (write.module_type or "").lower() == operation.replace("_", "")
         if write.module and (is_its_module or operation not in line):
             return f"build `{write.module}` with `inplace=False`, or pass it a `.clone()`"
