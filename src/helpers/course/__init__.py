@@ -4,7 +4,6 @@ from .anomaly import short_anomaly_warning
 from .catalogue import ask, check
 from .catching import catch_error
 from .decoder import decode, decoder_box
-from .device import chosen_device
 from .diff import show_diff
 from .errors import expect_error
 from .gradient_table import compare_gradients
@@ -21,7 +20,6 @@ __all__ = [
     "ask",
     "catch_error",
     "check",
-    "chosen_device",
     "compare_gradients",
     "controls",
     "decode",
