@@ -33,7 +33,7 @@ lint: $(READY) ## run ruff and mypy
 
 # One thread for each worker, or they fight over the cores.
 test: lint ## run ruff, mypy, the tests and every notebook
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 -ra $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal -ra $(PYTEST_ARGS)
 
 notebooks: $(READY) ## run the notebooks and store their outputs
 	$(BIN)/python -m tools.refresh_notebooks

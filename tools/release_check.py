@@ -76,7 +76,7 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "report.xml")
-        command = [sys.executable, "-m", "pytest", "-q", "-ra", f"-n{WORKERS}"]
+        command = [sys.executable, "-m", "pytest", "-q", "-ra", f"-n{WORKERS}", "--dist=worksteal"]
         command += [f"--junitxml={report}", *(f"--ignore={folder}" for folder in LEFT_OUT)]
         environment = {**os.environ, "OMP_NUM_THREADS": "1", "AUTOGRAD_CLINIC_DEVICE": device}
         status = subprocess.call([*command, *pytest_options], cwd=ROOT, env=environment)

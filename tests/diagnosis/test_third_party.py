@@ -44,7 +44,7 @@ LIGHTNING = """
     )
     trainer.fit(task, torch.utils.data.DataLoader(torch.randn(8, 3), 4, shuffle=True))  # needs
 """
-pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.xdist_group("third-party")]
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 @pytest.mark.parametrize("checkpointing", [False, True])
