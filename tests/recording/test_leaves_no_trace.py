@@ -22,6 +22,7 @@ from tests.programs import MODES
 def pytorch_state():
     owners = [
         torch.autograd,
+        nn.functional,
         torch.autograd.function.BackwardCFunction,
         torch.autograd.function.FunctionCtx,
         torch.autograd.graph.saved_tensors_hooks,

@@ -5,6 +5,8 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
+from operator import call, is_not
 from typing import Any, NamedTuple
 
 from ..trace import Backward
@@ -13,6 +15,7 @@ from .spots import Spot
 
 _FIELDS = 6
 PAGE_LENGTH = 512 * _FIELDS
+_is_alive = partial(is_not, None)
 
 
 @dataclass(eq=False)
@@ -60,19 +63,18 @@ class Page:
         references = self.calls[_FIELDS - 1 :: _FIELDS]
         self.calls[_FIELDS - 1 :: _FIELDS] = [None] * len(references)
         with private_api.unobserved():
-            for reference in references:
-                if (result := reference()) is not None:
-                    # Asking a view for its node may rebuild it, so ask its base.
-                    node: Any = private_api.view_root(result).grad_fn
-                    if node is not None:
-                        node.metadata[key] = (*node.metadata.get(key, ()), self)
+            for result in filter(_is_alive, map(call, references)):
+                # Asking a view for its node may rebuild it, so ask its base.
+                node: Any = private_api.view_root(result).grad_fn
+                if node is not None:
+                    node.metadata[key] = (*node.metadata.get(key, ()), self)
 
 
 class PageIndex:
     def __init__(self, pages: Iterable[Page]) -> None:
         self._calls = sorted(
             ((page, at) for page in set(pages) for at in range(0, len(page.calls), _FIELDS)),
-            key=lambda call: call[0].calls[call[1]],
+            key=lambda place: place[0].calls[place[1]],
         )
         self._firsts = [page.calls[at] for page, at in self._calls]
 

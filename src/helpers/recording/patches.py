@@ -21,6 +21,8 @@ from ..trace import BUFFER_BROADCAST
 from . import private_api
 from .backward import Request
 from .listener import Listener
+from .private_api import is_mode_enabled, pop_mode, push_mode
+from .watcher import Watcher
 
 __tracebackhide__ = True
 _Function = Callable[..., Any]
@@ -91,6 +93,7 @@ def _install() -> None:
         _wrap(module_class, "__call__", _around_fast_path)
     for name in _OPTIMIZER_FUNCTIONS:
         _wrap(sys.modules[f"torch.optim.{name}"], name, _around_update)
+    _wrap(nn.functional, "handle_torch_function", _shortcut_to_mode)
     _wrap(torch.optim.Optimizer, "zero_grad", _around_zero_grad)
     for optimizer in private_api.optimizers_with_group_setup():
         _wrap(optimizer, private_api.GROUP_SETUP, _out_of_sight)
@@ -182,6 +185,26 @@ def _around_broadcast(original: _Function) -> _Function:
         return _call_within(scopes, original, (model, tensors, *args), kwargs)
 
     return broadcast
+
+
+def _shortcut_to_mode(original: _Function) -> _Function:
+    """PyTorch's own way from `torch.nn.functional` to a mode costs more than recording the call.
+
+    It lists the arguments' types, which the watcher does not use.
+    """
+
+    @wraps(original)
+    def handle_torch_function(function: _Function, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        if not is_dynamo_compiling() and is_mode_enabled():
+            mode = pop_mode()
+            try:
+                if type(mode) is Watcher:
+                    return mode.__torch_function__(function, (), args, kwargs)
+            finally:
+                push_mode(mode)
+        return original(function, tensors, *args, **kwargs)
+
+    return handle_torch_function
 
 
 def _out_of_sight(original: _Function) -> _Function:

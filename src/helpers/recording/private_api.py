@@ -24,6 +24,7 @@ _REQUIRED = (
     "_C._functions.MulBackward0._saved_self",
     "_C._functions.MulBackward0._sequence_nr",
     "_C._current_autograd_node",
+    "_C._is_torch_function_mode_enabled",
     "_C._len_torch_function_stack",
     "_C._pop_torch_function_stack",
     "_C._push_on_torch_function_stack",
@@ -72,7 +73,8 @@ running_node: Callable[[], GraphNode] = _find("_C._current_autograd_node")
 # Hides the recorder's own look at a tensor from modes and tensor subclasses.
 unobserved: Callable[[], Any] = _find("_C.DisableTorchFunction")
 push_mode: Callable[[object], None] = _find("_C._push_on_torch_function_stack")
-_pop_mode: Callable[[], object] = _find("_C._pop_torch_function_stack")
+pop_mode: Callable[[], Any] = _find("_C._pop_torch_function_stack")
+is_mode_enabled: Callable[[], bool] = _find("_C._is_torch_function_mode_enabled")
 _count_modes: Callable[[], int] = _find("_C._len_torch_function_stack")
 _use_count: Callable[[Tensor], int] = _find("Tensor._use_count")
 _storage_use_count: Callable[[int], int] = _find("_C._storage_Use_Count")
@@ -91,7 +93,7 @@ def remove_mode(mode: object) -> bool:
     """Take a mode off the stack wherever it is, as the program may have left its own on top."""
     if not _count_modes():
         return False
-    if (top := _pop_mode()) is mode:
+    if (top := pop_mode()) is mode:
         return True
     was_on = remove_mode(mode)
     push_mode(top)

@@ -68,55 +68,62 @@ class Locator:
         self._on_search = on_search
 
     def locate(
-        self, start: FrameType | None, call: Callable[..., Any] | str, reach: int | None = None
+        self, start: FrameType, call: Callable[..., Any] | str, seek_module: bool = True
     ) -> Spot:
         """Return the spot of a call, and count this pass through it. This is the hot path.
 
-        `reach` is how many frames beyond the user's to search for the module that holds it.
+        With `seek_module`, a call made by the user's own `forward` is given that module.
         """
-        authors, frame = self.authors, start
+        authors = self.authors
+        frame: Any = start
         module_frame = library = None
-        modules = 0
-        while frame is not None:
-            code = frame.f_code
-            if code is MODULE_CALL_CODE:
-                modules += 1
-                module_frame = module_frame or frame
-            elif (author := authors[code.co_filename]) is _USER:
-                break
-            elif author is _LIBRARY and library is None:
-                library = frame
-            frame = frame.f_back
-        if frame is None:
+        try:  # running off the stack raises, which spares each turn of the loops a test
+            while (author := authors[(code := frame.f_code).co_filename]) is not _USER:
+                if code is MODULE_CALL_CODE:
+                    module_frame = frame
+                    break
+                if author is _LIBRARY and library is None:
+                    library = frame
+                frame = frame.f_back
+            while author is not _USER:
+                frame = frame.f_back
+                while (author := authors[frame.f_code.co_filename]) is _MACHINERY:
+                    frame = frame.f_back
+                if author is _LIBRARY and library is None:
+                    library = frame
+        except AttributeError:
+            if library is None:
+                return Spot(_name(call), None, None, None, direct=False, hits=1)
             frame, library = library, None
-            if frame is None:
-                return Spot(
-                    call if isinstance(call, str) else name_of(call), None, None, None, False, 1
-                )
-        if module_frame is None and reach != 0:
-            module_frame, reach = frame.f_back, self._module_reach
-            while module_frame is not None and module_frame.f_code is not MODULE_CALL_CODE:
-                reach -= 1
-                module_frame = module_frame.f_back if reach else None
+        if module_frame is None and seek_module:
+            module_frame = self._module_frame_near(frame)
         label = None
         if module_frame is not None:
             module = module_frame.f_locals["self"]
             label = self._labels.get(id(module)) or self._meet(module, module_frame)
-        inner_offset = (library or start or frame).f_lasti  # a library may make one call twice
         # Code objects hash slowly, and equal ones may come from different files.
-        key = (id(frame.f_code), frame.f_lasti, call, label, inner_offset)
-        spot = self._spots.get(key) or self._add_spot(key, frame, library, modules)
+        # The last part is there because a library may make one call twice.
+        key = (id(frame.f_code), frame.f_lasti, call, label, (library or start).f_lasti)
+        spot = self._spots.get(key) or self._add_spot(key, start, frame, library)
         spot.hits += 1
         return spot
 
+    def _module_frame_near(self, frame: FrameType) -> FrameType | None:
+        outer, reach = frame.f_back, self._module_reach
+        while outer is not None and outer.f_code is not MODULE_CALL_CODE:
+            reach -= 1
+            outer = outer.f_back if reach else None
+        return outer
+
     def _add_spot(
-        self, key: tuple[Any, ...], frame: FrameType, library: FrameType | None, modules: int
+        self, key: tuple[Any, ...], start: FrameType, frame: FrameType, library: FrameType | None
     ) -> Spot:
         _, _, call, label, _ = key
-        name = call if isinstance(call, str) else name_of(call)
+        name = _name(call)
         if not isinstance(call, str) and not is_permanent(call):
             key = (*key[:2], name, *key[3:])
         self.sources.remember(frame.f_code.co_filename)
+        modules = _modules_between(start, frame)
         direct = library is None and (modules == 0 or (modules == 1 and not label.has_children))
         spot = Spot(name, position_of(frame), library and position_of(library), label, direct)
         return self._spots.setdefault(key, spot)
@@ -201,6 +208,18 @@ class Locator:
         label = ModuleLabel(path, kind, next(module.children(), None) is not None)
         labels[key] = self._shared_labels.setdefault((path, kind), label)
         return labels[key]
+
+
+def _name(call: Callable[..., Any] | str) -> str:
+    return call if isinstance(call, str) else name_of(call)
+
+
+def _modules_between(inner: FrameType | None, outer: FrameType) -> int:
+    count = 0
+    while inner is not None and inner is not outer:
+        count += inner.f_code is MODULE_CALL_CODE
+        inner = inner.f_back
+    return count
 
 
 def position_of(frame: FrameType) -> Position:

@@ -3,19 +3,34 @@
 from __future__ import annotations
 
 import os
-from types import TracebackType
+from types import CodeType, TracebackType
 
 _FOLDER = os.path.dirname(__file__) + os.sep
+_DETOUR = ("handle_torch_function", "__torch_function__")
+_LONGEST_DETOUR = 3  # the function, a helper of its own, and `handle_torch_function`
 
 
 def without_recorder_frames(traceback: TracebackType | None) -> TracebackType | None:
     kept: list[TracebackType] = []
+    is_second_call, caller = False, ""
     while traceback is not None:
-        if not traceback.tb_frame.f_code.co_filename.startswith(_FOLDER):
+        code = traceback.tb_frame.f_code
+        if code.co_filename.startswith(_FOLDER):
+            is_second_call |= (caller, code.co_name) == _DETOUR
+        else:
+            if is_second_call:
+                _drop_first_call(kept, code)
             kept.append(traceback)
-        elif kept and kept[-1].tb_frame.f_code.co_name == "handle_torch_function":
-            del kept[-2:]  # PyTorch's detour to the mode, which then calls the function again
-        traceback = traceback.tb_next
+            is_second_call = False
+        caller, traceback = code.co_name, traceback.tb_next
     for entry in reversed(kept):
         traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
     return traceback
+
+
+def _drop_first_call(kept: list[TracebackType], code: CodeType) -> None:
+    """A Python function takes a detour to the mode, which then calls it again."""
+    for index in reversed(range(len(kept))[-_LONGEST_DETOUR:]):
+        if kept[index].tb_frame.f_code is code:
+            del kept[index:]
+            return

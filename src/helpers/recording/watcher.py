@@ -27,7 +27,7 @@ __tracebackhide__ = True
 class Watcher(TorchFunctionMode):
     def __init__(self, observer: Observer) -> None:
         super().__init__()
-        self.observer = observer
+        self._observer = observer
         self._state = observer.state
         self._nodes = observer.nodes
         self._locate = observer.state.locator.locate
@@ -47,54 +47,45 @@ class Watcher(TorchFunctionMode):
             effect = _effects[func]
         except (KeyError, TypeError):
             effect = _classify(func)
-        observer = self.observer
-        if effect is _NONE or observer.is_paused:
-            try:
-                return func(*args, **kwargs)
-            except RuntimeError as error:  # even `grad_fn` raises, for a spoiled view
-                observer.after_error(error, func, args, kwargs, _getframe(1))
-                raise
-        state = self._state
-        reach: int | None = 0
-        if observer.is_attentive:
-            is_plain = False
-        elif effect is _NORMALISES:
-            is_plain = bool(kwargs.get("training")) and not state.statistics_were_saved
-        elif effect is not _READS:  # BatchNorm counts its batches, and nothing saves that count
-            is_plain = effect is _MAY_WRITE and _getframe(1).f_code is BATCH_NORM_CODE
-        elif kwargs and asks_to_write(kwargs):
-            is_plain = bool(kwargs.get("inplace") and observer.can_skip_write(args[0]))
-            reach = None  # as for a recorded write, so that its passes are counted together
-        else:
-            is_plain = True
-        if not is_plain:
-            call = observer.before_call(func, effect, args, kwargs, _getframe(1))
-            try:
-                result = func(*args, **kwargs)
-            except RuntimeError as error:
-                observer.after_error(error, func, args, kwargs, _getframe(1))
-                raise
-            if call is not None:
-                observer.after_call(call, result, _getframe(1))
-            return result
-
-        # Most calls spoil nothing, and need no more than a line in the log.
-        first = next_sequence_number()
+        observer = self._observer
         try:
-            result = func(*args, **kwargs)
+            if effect is _NONE or observer.is_paused:
+                return func(*args, **kwargs)
+            # Most calls spoil nothing, and need no more than a line in the log.
+            writes = False
+            if observer.is_attentive:
+                is_plain = False
+            elif effect is _READS:
+                is_plain = True
+                if kwargs and (writes := asks_to_write(kwargs)):
+                    is_plain = bool(kwargs.get("inplace") and observer.can_skip_write(args[0]))
+            elif effect is _NORMALISES:
+                is_plain = bool(kwargs.get("training")) and not self._state.statistics_were_saved
+            else:  # BatchNorm counts its batches, and nothing saves that count
+                is_plain = effect is _MAY_WRITE and _getframe(1).f_code is BATCH_NORM_CODE
+            if not is_plain:
+                call = observer.before_call(func, effect, args, kwargs, _getframe(1))
+                result = func(*args, **kwargs)
+                if call is not None:
+                    observer.after_call(call, result, _getframe(1))
+                return result
+            first = next_sequence_number()
+            output = result = func(*args, **kwargs)
         except RuntimeError as error:
             observer.after_error(error, func, args, kwargs, _getframe(1))
             raise
+
         if (end := next_sequence_number()) == first:
             return result
-        output = result
         if type(result) is tuple and len(result) == 2 and result[1] is None:
             output = result[0]  # attention, without its weights
+        state = self._state
         if type(output) is not Tensor or self._nodes.surveys or not state.uses_pages:
             observer.tag_results(result, func, args, first, _getframe(1))
             return result
         try:
-            state.log(self._locate(_getframe(1), func, reach), first, end, args, output)
+            # A skipped write is located as a recorded one is, so that their passes add up.
+            state.log(self._locate(_getframe(1), func, writes), first, end, args, output)
         except Exception as error:
             state.note_fault(error)
         return result
