@@ -70,4 +70,4 @@ def cnn() -> Step:
 
 
 # Each with the number of steps in one round of timing.
-WORKLOADS = {"RNN": (rnn, 1), "transformer": (transformer, 10), "CNN": (cnn, 40)}
+WORKLOADS = {"RNN": (rnn, 2), "transformer": (transformer, 10), "CNN": (cnn, 40)}
