@@ -5,6 +5,7 @@ import multiprocessing
 import tempfile
 import time
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import torch
@@ -53,7 +54,7 @@ def _ours(name: str, size: int) -> str:
     return f"{len(trace.nodes):,} | {time.perf_counter() - start:.2f} s"
 
 
-def _torchviz(name: str, size: int) -> str:
+def _torchviz(name: str, size: int, answer: Connection) -> None:
     """Draw one sound forward pass, as torchviz cannot show what a stale graph saved."""
     import pygraphviz
     from torchviz import make_dot
@@ -63,8 +64,23 @@ def _torchviz(name: str, size: int) -> str:
     try:
         pygraphviz.AGraph(string=make_dot(output).source).draw(format="svg", prog="dot")
     except RecursionError:
-        return "`RecursionError`"
-    return f"{time.perf_counter() - start:.2f} s"
+        answer.send("`RecursionError`")
+    else:
+        answer.send(f"{time.perf_counter() - start:.2f} s")
+
+
+def _theirs(name: str, size: int) -> str:
+    """Run torchviz in a process of its own, as Graphviz can crash or stall on its graphs."""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    worker = multiprocessing.get_context("spawn").Process(
+        target=_torchviz, args=(name, size, sender)
+    )
+    worker.start()
+    worker.join(_PATIENCE_SECONDS)
+    if worker.is_alive():
+        worker.kill()
+        return f"no picture in {_PATIENCE_SECONDS} s"
+    return str(receiver.recv()) if receiver.poll() else f"crashed, with status {worker.exitcode}"
 
 
 def report() -> None:
@@ -76,10 +92,4 @@ def report() -> None:
         ("RNN steps", 1000),
         ("transformer layers", 12),
     ]:
-        ours = _ours(name, size)
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            try:
-                theirs = pool.apply_async(_torchviz, (name, size)).get(_PATIENCE_SECONDS)
-            except multiprocessing.TimeoutError:
-                theirs = f"no picture in {_PATIENCE_SECONDS} s"  # too slow, or Graphviz crashed
-        print(f"| {size:,} {name} | {ours} | {theirs} |")
+        print(f"| {size:,} {name} | {_ours(name, size)} | {_theirs(name, size)} |")
