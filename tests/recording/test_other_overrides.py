@@ -31,6 +31,7 @@ def calls_seen(order):
         for name in order:
             stack.enter_context(Mode() if name == "mode" else record(history=False))
         F.relu(plain * 2, inplace=True), F.softmax(special, 0)
+        (1 - plain).split(1), (special**2).sum().backward()
     return seen
 
 

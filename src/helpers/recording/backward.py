@@ -164,9 +164,9 @@ class BackwardPass:
             hook.remove()
         if error is None:
             self._finish_event(None, None)
-            self._log.add_evidence(
-                list(self._silent.values()), self._graph, self.event, self._frame
-            )
+            if self._silent:
+                evidence = list(self._silent.values())
+                self._log.add_evidence(evidence, self._graph, self.event, self._frame)
             if request.create_graph:
                 self._tag_new_graph()
         else:

@@ -93,7 +93,8 @@ def _install() -> None:
         _wrap(module_class, "__call__", _around_fast_path)
     for name in _OPTIMIZER_FUNCTIONS:
         _wrap(sys.modules[f"torch.optim.{name}"], name, _around_update)
-    _wrap(nn.functional, "handle_torch_function", _shortcut_to_mode)
+    for module in (nn.functional, private_api.TENSOR_METHODS):
+        _wrap(module, "handle_torch_function", _shortcut_to_mode)
     _wrap(torch.optim.Optimizer, "zero_grad", _around_zero_grad)
     for optimizer in private_api.optimizers_with_group_setup():
         _wrap(optimizer, private_api.GROUP_SETUP, _out_of_sight)
@@ -188,7 +189,7 @@ def _around_broadcast(original: _Function) -> _Function:
 
 
 def _shortcut_to_mode(original: _Function) -> _Function:
-    """PyTorch's own way from `torch.nn.functional` to a mode costs more than recording the call.
+    """PyTorch's own way from a Python function to a mode costs more than recording the call.
 
     It lists the arguments' types, which the watcher does not use.
     """

@@ -30,6 +30,7 @@ _REQUIRED = (
     "_C._push_on_torch_function_stack",
     "_C._storage_Use_Count",
     "_C.DisableTorchFunction",
+    "_tensor.handle_torch_function",
     "autograd._engine_run_backward",
     "autograd._unsafe_preserve_version_counter",
     "autograd.function.BackwardCFunction",
@@ -85,6 +86,7 @@ ENGINE_ENTRY = (torch.autograd, "_engine_run_backward")
 CHECKPOINT_HOOKS_CLASS: type = _find("utils.checkpoint._checkpoint_hook")
 BROADCAST_ENTRY = (torch.nn.parallel.DistributedDataParallel, "_distributed_broadcast_coalesced")
 VERSION_KEEPER_CLASS: type = _find("autograd._unsafe_preserve_version_counter")
+TENSOR_METHODS = _find("_tensor")
 GROUP_SETUP = "_init_group"
 CONTEXT_CLASS: type = _find("autograd.function.BackwardCFunction")
 
