@@ -114,6 +114,9 @@ def test_the_lab_install_serves_the_lessons_and_runs_them(fresh, repository, tmp
         assert "00_start.ipynb" in get(port, f"/api/contents?token={token}")[1]
         settings = "/lab/api/settings/@jupyterlab/docmanager-extension:plugin"
         assert '"markdown": "Markdown Preview"' in get(port, f"{settings}?token={token}")[1]
+        settings = "/lab/api/settings/@jupyterlab/notebook-extension:tracker"
+        schema = json.loads(get(port, f"{settings}?token={token}")[1])["schema"]
+        assert schema["properties"]["codeCellConfig"]["default"]["lineNumbers"]
 
     folder = tmp_path / "autograd-clinic-lessons"
     (folder / "helpers.py").write_text("raise SystemExit('the learner has a helpers.py too')")
