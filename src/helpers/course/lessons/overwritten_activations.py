@@ -12,8 +12,7 @@ from ..judging import Mistake, Outcome
 
 PREDICT = Predict(
     name="activations-predict",
-    prompt="The asker acts on their suspicion, and changes the ReLU to `inplace=False`. "
-    "What happens?",
+    prompt="You act on your suspicion, and change the ReLU to `inplace=False`. What happens?",
     options=(
         Option(
             "It runs: the message named the ReLU, and the ReLU no longer writes in place.",
