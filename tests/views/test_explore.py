@@ -19,11 +19,20 @@ def displayed(monkeypatch):
 
 def test_the_widget_comes_with_a_key_frame(displayed):
     explore(recorded(samples.ODD_TEXT))
-    widget, still = displayed
+    widget, key_frame = displayed
+    still = key_frame._repr_html_()
     assert len(repr(widget)) < 80
-    assert f"agc-key-{widget.replay['id']}" in still["text/html"]
-    assert "<b>Overwritten</b> on line 3" in still["text/html"]
-    assert still["text/html"].count("<img") == 1 and "<i>$x" not in still["text/html"]
+    assert f"agc-key-{widget.replay['id']}" in still
+    assert "<b>Overwritten</b> on line 3" in still
+    assert still.count("<img") == 1 and "<i>$x" not in still
+
+
+def test_outside_a_notebook_words_are_printed_and_no_markup(capsys, monkeypatch):
+    pytest.importorskip("anywidget")
+    monkeypatch.setattr("IPython.InteractiveShell.initialized", lambda: False)
+    explore(recorded(samples.FREED))
+    printed = capsys.readouterr().out
+    assert "Jupyter" in printed and "<img" not in printed and len(printed) < 2000
 
 
 def test_the_key_frame_can_be_left_out(displayed):

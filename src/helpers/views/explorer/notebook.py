@@ -6,6 +6,7 @@ import hashlib
 import html
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from ...collector import collector_paused
 from ...trace import Trace
@@ -16,6 +17,20 @@ from ..stills import graph
 from .replay import replay
 
 _MOST_RUNS = 6
+
+
+@dataclass(frozen=True)
+class _KeyFrame:
+    """Not a raw MIME bundle, which `display` would print whole in a plain script."""
+
+    content: str
+    text: str
+
+    def _repr_html_(self) -> str:
+        return self.content
+
+    def __repr__(self) -> str:
+        return self.text
 
 
 def explore(
@@ -41,7 +56,7 @@ def explore(
     data["id"] = hashlib.sha256(json.dumps(data).encode()).hexdigest()[:12]
     display(ExplorerWidget(replay=data))
     if key_frame:
-        display(_key_frame(next(iter(scenes.values())), data["id"]), raw=True)
+        display(_key_frame(next(iter(scenes.values())), data["id"]))
 
 
 @collector_paused()
@@ -65,8 +80,8 @@ def scenes_of(run: Recorded | Trace | Mapping[str, Recorded | Trace]) -> dict[st
     return {name: main_scene(Story(trace, watch=watch)) for name, trace in traces.items()}
 
 
-def _key_frame(scene: Scene, explorer_id: str) -> dict[str, str]:
-    """Return the lines that tell the story and the graph at the failure, by MIME type."""
+def _key_frame(scene: Scene, explorer_id: str) -> _KeyFrame:
+    """Return the lines that tell the story, and the graph at the failure."""
     lines = "".join(
         f"<li><b>{name}</b> on {wording.line(site)}: "
         f"<code>{html.escape(wording.clip(site.text if site else '', 100))}</code></li>"
@@ -78,4 +93,4 @@ def _key_frame(scene: Scene, explorer_id: str) -> dict[str, str]:
         "<p><i>A still from the explorer. Run the notebook to step through it.</i></p>"
         f"<ol>{lines}</ol>{picture._repr_html_()}</div>"
     )
-    return {"text/html": content, "text/plain": repr(picture)}
+    return _KeyFrame(content, repr(picture))
