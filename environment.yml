@@ -4,8 +4,8 @@
 #     autograd-clinic lab notebooks
 name: autograd-clinic
 channels:
+  # Not `nodefaults` too: conda 26.7 takes it for a channel, and fails on a mirror that has none.
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.12
   - pytorch-cpu=2.13.0
