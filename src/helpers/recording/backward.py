@@ -67,7 +67,6 @@ class BackwardPass:
             caller=describe.caller_site(state.locator, state.locator.caller(frame)),
             call="nested" if outer else "backward" if request.accumulates else "grad",
         )
-        state.close_page()
         self._first_sequence_number = private_api.next_sequence_number()
         self._graph = Graph(request.outputs, request.inputs, request.accumulates, state)
         self._inspector = SilentInspector(state, self._graph, not state.backward_count)
@@ -160,6 +159,7 @@ class BackwardPass:
 
     def finish(self, error: BaseException | None) -> None:
         state, request = self._state, self._request
+        state.close_page()  # cheaper now than before the pass, which has freed most results
         for hook in self._hooks.values():
             hook.remove()
         if error is None:

@@ -11,9 +11,16 @@ from types import FrameType
 
 import torch
 
-_PACKAGE = Path(__file__).parent.parent
-_TORCH = Path(torch.__file__).parent
-_PYTHON = [sysconfig.get_path(name) for name in ("stdlib", "scripts")]
+
+def _prefix(path: str | Path) -> str:
+    """Return text that begins that of every path below this one. `pathlib` is far slower."""
+    return os.path.join(os.path.normcase(os.path.abspath(path)), "")
+
+
+_PACKAGE = _prefix(Path(__file__).parent.parent)
+_TEACHING = tuple(_prefix(_PACKAGE + name) for name in ("course", "homework"))
+_TORCH = _prefix(Path(torch.__file__).parent)
+_PYTHON = tuple(_prefix(sysconfig.get_path(name)) for name in ("stdlib", "scripts"))
 
 
 class Author(Enum):
@@ -29,7 +36,7 @@ class Authors(dict[str, Author]):
     """Maps a code object's file name to who wrote it. `own_paths` count as the user's."""
 
     def __init__(self, own_paths: tuple[Path, ...] = ()) -> None:
-        self._own_paths = own_paths
+        self._own_paths = tuple(map(_prefix, own_paths))
 
     def __missing__(self, filename: str) -> Author:
         self[filename] = author = self._classify(filename)
@@ -40,17 +47,16 @@ class Authors(dict[str, Author]):
             return Author.MACHINERY
         if filename.startswith("<"):
             return Author.USER
-        path = Path(os.path.abspath(filename))
-        if any(path.is_relative_to(own) for own in self._own_paths):
+        path = _prefix(filename)
+        if path.startswith(self._own_paths):
             return Author.USER
-        if path.is_relative_to(_TORCH):
-            return Author.MACHINERY
-        if path.is_relative_to(_PACKAGE):
-            teaches = path.relative_to(_PACKAGE).parts[0] in ("course", "homework")
-            return Author.LIBRARY if teaches else Author.MACHINERY
-        if {"site-packages", "dist-packages"}.intersection(path.parts):
+        if path.startswith(_TEACHING):
             return Author.LIBRARY
-        if any(map(path.is_relative_to, _PYTHON)):
+        if path.startswith((_TORCH, _PACKAGE)):
+            return Author.MACHINERY
+        if {"site-packages", "dist-packages"}.intersection(path.split(os.sep)):
+            return Author.LIBRARY
+        if path.startswith(_PYTHON):
             return Author.MACHINERY
         return Author.USER
 

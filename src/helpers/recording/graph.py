@@ -123,6 +123,7 @@ class Graph:
     @cached_property
     def origins(self) -> dict[GraphNode, Origin]:
         """Look each node up. Where only a call's outputs are tagged, the rest inherit from them."""
+        self._state.close_page()
         origin_key, pages_key = self._state.origin_key, self._state.pages_key
         tags: dict[GraphNode, Origin | None] = {n: n.metadata.get(origin_key) for n in self.edges}
         pages = [page for node in self.edges for page in node.metadata.get(pages_key, ())]

@@ -5,11 +5,10 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from inspect import CO_OPTIMIZED
 from itertools import chain, islice
 from types import FrameType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -24,8 +23,7 @@ _SKIPPED_TYPES = (type, ModuleType, FunctionType, torch.optim.Optimizer, str, in
 _NOTEBOOK_NAMES = {"In", "Out", "exit", "quit", "get_ipython"}
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(NamedTuple):
     name: str
     value: Any
     depth: int  # how many containers or plain objects lie between a variable and the value
@@ -75,6 +73,7 @@ def members_of(roots: list[tuple[str, Any]]) -> list[Variable]:
                 pending += [
                     Variable(f"{variable.name}.{name}", value, variable.depth, True)
                     for name, value in private_api.module_members(variable.value)
+                    if not issubclass(type(value), _SKIPPED_TYPES)
                 ][::-1]
             else:
                 seen.add(id(variable.value))
