@@ -9,27 +9,14 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
 from html import escape
+
+from ..views.shown import Shown as Shown
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLUE, RED, GREEN, ORANGE, GREY = "#0072b2", "#d55e00", "#009e73", "#e69f00", "#888888"
 # MathJax would read dollar signs in code as mathematics. Its releases 2 and 3 each have a class.
 NO_MATH = 'class="tex2jax_ignore mathjax_ignore"'
-
-
-@dataclass(frozen=True, repr=False)
-class Shown:
-    """Something with one form for a notebook and another for a terminal."""
-
-    html: str
-    text: str
-
-    def _repr_html_(self) -> str:
-        return self.html
-
-    def __repr__(self) -> str:
-        return self.text
 
 
 def show(thing: object) -> None:

@@ -6,31 +6,17 @@ import hashlib
 import html
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from ...collector import collector_paused
 from ...trace import Trace
 from ..model import wording
 from ..model.scene import Scene, main_scene
 from ..model.story import Recorded, Story, trace_of
+from ..shown import Shown
 from ..stills import graph
 from .replay import replay
 
 _MOST_RUNS = 6
-
-
-@dataclass(frozen=True)
-class _KeyFrame:
-    """Not a raw MIME bundle, which `display` would print whole in a plain script."""
-
-    content: str
-    text: str
-
-    def _repr_html_(self) -> str:
-        return self.content
-
-    def __repr__(self) -> str:
-        return self.text
 
 
 def explore(
@@ -80,7 +66,7 @@ def scenes_of(run: Recorded | Trace | Mapping[str, Recorded | Trace]) -> dict[st
     return {name: main_scene(Story(trace, watch=watch)) for name, trace in traces.items()}
 
 
-def _key_frame(scene: Scene, explorer_id: str) -> _KeyFrame:
+def _key_frame(scene: Scene, explorer_id: str) -> Shown:
     """Return the lines that tell the story, and the graph at the failure."""
     lines = "".join(
         f"<li><b>{name}</b> on {wording.line(site)}: "
@@ -93,4 +79,4 @@ def _key_frame(scene: Scene, explorer_id: str) -> _KeyFrame:
         "<p><i>A still from the explorer. Run the notebook to step through it.</i></p>"
         f"<ol>{lines}</ol>{picture._repr_html_()}</div>"
     )
-    return _KeyFrame(content, repr(picture))
+    return Shown(content, repr(picture))
