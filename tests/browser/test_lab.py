@@ -145,11 +145,11 @@ def answer_by_keyboard_and_mouse(lab):
     options = lab.output(f"ask({PREDICT.name!r}").locator(".agc-choice")
     assert not says("✓ Yes") and not says("Not this one")
     options.first.locator("summary").focus()
-    for option, key in zip(PREDICT.options, ["Enter", "Space"] * 3, strict=False):
+    for letter, key in zip(PREDICT.lettered, ["Enter", "Space"] * 3, strict=False):
         lab.page.keyboard.press(key)
         reply = options.locator("summary:focus + div")
         expect(reply).to_be_visible()
-        expect(reply).to_contain_text("✓ Yes" if option.correct else "✗ Not this one")
+        expect(reply).to_contain_text("✓ Yes" if letter == PREDICT.solution else "✗ Not this one")
         lab.page.keyboard.press("Tab")
     assert says("✓ Yes") and says("Not this one")
 

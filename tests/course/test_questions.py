@@ -8,7 +8,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 from autograd_clinic.course import check, progress
-from autograd_clinic.course.exercises import Locate, Option, Predict, Repair
+from autograd_clinic.course.exercises import Locate, Predict, Repair
 from autograd_clinic.course.exercises.catalogue import all_exercises, find
 from autograd_clinic.course.questions.card import card
 from autograd_clinic.course.questions.passes import FILE, START_PAGE, note_pass, read_passes
@@ -46,7 +46,7 @@ def test_a_wrong_answer_in_the_quiz_links_to_its_lesson():
 def test_an_authors_text_stays_text():
     text = '<img src="x">'
     for exercise in (
-        Predict(name=text, prompt=text, program=text, options=[Option(text, text, True)]),
+        Predict(name=text, prompt=text, program=text, options={text: text}, solution="a"),
         Locate(name=text, prompt=text, program=text, answer=text, explanation=text, hints=[text]),
     ):
         page = page_of(card(exercise))

@@ -16,7 +16,7 @@ STALE, FREED = "modified by an inplace operation", "through the graph a second t
 
 def right(name):
     question = find(name)
-    return question.lettered[question.solution].text
+    return question.lettered[question.solution]
 
 
 def error_of(program):
@@ -68,10 +68,10 @@ def test_retain_graph_only_changes_the_message():
 def test_only_the_right_edit_cures_the_dropout():
     question = find("quiz-5")
     replaced = ["nn.Dropout(0.2, inplace=True)", "nn.ReLU(inplace=True)", ".sum()", "backward()"]
-    for old, option in zip(replaced, question.options, strict=True):
+    for old, (letter, option) in zip(replaced, question.lettered.items(), strict=True):
         assert question.program.count(old) == 1
-        error = error_of(question.program.replace(old, option.text.strip("`")))
-        assert not error if option.correct else STALE in error
+        error = error_of(question.program.replace(old, option.strip("`")))
+        assert not error if letter == question.solution else STALE in error
 
 
 @pytest.mark.parametrize("name", ["quiz-6", "quiz-8"])

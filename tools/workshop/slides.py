@@ -68,7 +68,7 @@ def _notes(stage: Stage) -> str:
     for name in re.findall(r'^ask\("(.+)"\)', "\n".join(c.source for c in stage.cells), re.M):
         exercise = find(name)
         if isinstance(exercise, Predict):
-            reason = exercise.lettered[exercise.solution].reply
+            reason = exercise.judge(exercise.solution).reason
             notes.append(f"**Answer: {exercise.solution}.** {reason}")
         else:
             notes.append(f"**Answer:** {exercise.explanation}")

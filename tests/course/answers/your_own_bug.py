@@ -1,6 +1,6 @@
 """Other right answers to lesson 10's mysteries, and the false fixes."""
 
-from autograd_clinic.course.exercises.mysteries import BALANCING, FLIGHT, MATCHING, SHAKING, WALK
+from autograd_clinic.course.lessons.your_own_bug import BALANCING, FLIGHT, MATCHING, SHAKING, WALK
 
 RETAIN = ("backward()", "backward(retain_graph=True)")
 FUSE = (

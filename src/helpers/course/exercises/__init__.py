@@ -1,5 +1,5 @@
 """What an exercise is, and how one is found by name."""
 
-from .kinds import Choice, Exercise, Locate, Option, Predict, Repair
+from .kinds import Choice, Exercise, Locate, Predict, Repair
 
-__all__ = ["Choice", "Exercise", "Locate", "Option", "Predict", "Repair"]
+__all__ = ["Choice", "Exercise", "Locate", "Predict", "Repair"]

@@ -1,4 +1,4 @@
-"""The three kinds of exercise, for lessons and homework alike. Each judges an answer.
+"""The kinds of exercise, for lessons and homework alike, and how a lesson judges each.
 
 Text may hold `code`, **bold** and paragraphs. Programs are source text, and run with `torch`,
 `nn` and `F` in scope.
@@ -30,56 +30,40 @@ class _Question:
         return Verdict(False, f"{reply} **Reread lesson {self.reread}.**" if self.reread else reply)
 
 
-@dataclass(frozen=True)
-class Option:
-    """One answer to a prediction. A wrong one stands for a misconception; `reply` meets it."""
-
-    text: str
-    reply: str
-    correct: bool = False
-
-
 @dataclass(frozen=True, kw_only=True)
 class Predict(_Question):
     """A multiple-choice question, answered with a letter."""
 
-    options: Sequence[Option]
+    options: Mapping[str, str]  # each with its reply. A wrong one stands for a misconception.
+    solution: str  # the right option's letter
     program: str = ""
-    points: float = 1
 
     def __post_init__(self) -> None:
-        if sum(option.correct for option in self.options) != 1:
-            raise ValueError(f"{self.name}: exactly one option must be correct.")
+        if self.solution not in self.lettered:
+            raise ValueError(f"{self.name}: no option has the letter {self.solution!r}.")
 
     @property
-    def lettered(self) -> dict[str, Option]:
+    def lettered(self) -> dict[str, str]:
         return dict(zip(string.ascii_lowercase, self.options, strict=False))
-
-    @property
-    def solution(self) -> str:
-        return next(letter for letter, option in self.lettered.items() if option.correct)
 
     def judge(self, answer: object) -> Verdict:
         letters = ", ".join(f'`"{letter}"`' for letter in self.lettered)
         if _is_blank(answer):
             return Verdict(False, f"Replace `...` with one of {letters}.", attempted=False)
-        option = self.lettered.get(_bare(answer, "option|answer"))
-        if option is None:
+        letter = _bare(answer, "option|answer")
+        if letter not in self.lettered:
             return Verdict(False, f"The answer is one letter: {letters}.", attempted=False)
-        return Verdict(True, option.reply) if option.correct else self._wrong(option.reply)
+        reply = self.options[self.lettered[letter]]
+        return Verdict(True, reply) if letter == self.solution else self._wrong(reply)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Choice(Predict):
-    """A `Predict` whose options have no order of their own, since homework shuffles them."""
+class Choice(_Question):
+    """Homework's multiple-choice question. Its options have no letters, as they are shuffled."""
 
     right: str
     wrong: Mapping[str, str]  # each wrong option, and the reply that it earns
-    options: Sequence[Option] = field(init=False, repr=False)
-
-    def __post_init__(self) -> None:
-        right = Option(self.right, self.explanation or self.right, correct=True)
-        object.__setattr__(self, "options", (right, *(Option(*w) for w in self.wrong.items())))
+    points: float = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,14 +130,12 @@ class Repair(_Question):
     trial: Trial | str
     example: str = ""  # homework's visible test, which calls the function on made-up data
     alternatives: Sequence[str] = ()  # right answers that compute something else
-    mistakes: Sequence[Mistake] | Mapping[str, str] | None = None
+    mistakes: Mapping[str, str] | None = None  # tempting wrong programs, each with its reply
     points: float = 5
 
     @property
     def known_mistakes(self) -> list[Mistake]:
-        if isinstance(self.mistakes, Mapping):
-            return [Mistake(*pair) for pair in self.mistakes.items()]
-        return list(self.mistakes or ())
+        return [Mistake(*pair) for pair in dict(self.mistakes or {}).items()]
 
     def judge(self, answer: object, *, seed: int | None = None) -> Verdict:
         name = defined_name(self.starter)

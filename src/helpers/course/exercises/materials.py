@@ -9,9 +9,6 @@ from torch import Tensor, nn
 
 from ..judging.source import execute
 
-# How many iterations or time steps the three rounds have.
-LENGTHS = (3, 10, 18)
-
 
 def between(low: int, high: int) -> int:
     """Draw a whole number, with both ends allowed."""

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -40,7 +40,7 @@ class Growing:
     """
 
     run: Callable[[Any, torch.device, int], Outcome]
-    lengths: tuple[int, int, int]
+    lengths: tuple[int, int, int] = (3, 10, 18)  # iterations, or time steps
 
     def __call__(self, answer: Any, device: torch.device) -> Outcome:
         return self.run(answer, device, self.lengths[0])
@@ -53,11 +53,10 @@ def rounds_of(trial: Trial) -> list[Trial]:
     return [trial] * 3
 
 
-@dataclass(frozen=True)
-class Mistake:
-    """A tempting wrong program, or its source, and what to tell an answer that acts like it."""
+class Mistake(NamedTuple):
+    """The source of a tempting wrong program, and what to tell an answer that acts like it."""
 
-    program: Callable[..., object] | str
+    program: str
     reason: str
 
 

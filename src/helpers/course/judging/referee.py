@@ -117,7 +117,7 @@ def assess(
     if constant := reasons.for_constant(ours, theirs):
         return Verdict(False, constant, round=number)
     mine, other = ours[number], theirs[number]
-    known = (each.reason for each in mistakes if agree(ours, run(_defined(each.program))))
+    known = (each.reason for each in mistakes if agree(ours, run(define(each.program))))
     reason = next(known, None) or reasons.for_values(mine, other, found[number])
     # With another number of updates everything differs, and no one plot shows why.
     root = reasons.root_difference(found[number]) if mine.steps == other.steps else None
@@ -150,10 +150,6 @@ def run_rounds(
         yield result, trace
         if result.error:
             return
-
-
-def _defined(program: Callable[..., object] | str) -> Callable[..., object]:
-    return define(program) if isinstance(program, str) else program
 
 
 def agree(ours: Sequence[Attempt], theirs: Iterable[Attempt]) -> bool:

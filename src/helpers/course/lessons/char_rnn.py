@@ -5,35 +5,31 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from ..exercises import Locate, Option, Predict, Repair
-from ..exercises.materials import LENGTHS, between, sgd
-from ..judging import Growing, Mistake, Outcome
+from ..exercises import Locate, Predict, Repair
+from ..exercises.materials import between, sgd
+from ..judging import Growing, Outcome
 
 PREDICT = Predict(
     name="char-predict",
     prompt="The tensor's version rose by two between the save and the failure. What wrote twice?",
-    options=(
-        Option(
-            "The optimizer made two updates, one for each chunk.",
-            "The second chunk fails in `backward`, before its update. Count again.",
+    options={
+        "The optimizer made two updates, one for each chunk.": (
+            "The second chunk fails in `backward`, before its update. Count again."
         ),
-        Option(
-            "`optimizer.step()` wrote once, and `optimizer.zero_grad()` once.",
+        "`optimizer.step()` wrote once, and `optimizer.zero_grad()` once.": (
             "`zero_grad` deals with each weight's `.grad`, which is another tensor. The weight "
-            "and its version stay as they were.",
+            "and its version stay as they were."
         ),
-        Option(
-            "The indexing wrote once, and `unsqueeze` once.",
+        "The indexing wrote once, and `unsqueeze` once.": (
             "Both make views, which read a tensor's memory and write nothing. They also run for "
-            "every character, so they would have added thousands.",
+            "every character, so they would have added thousands."
         ),
-        Option(
-            "A single `optimizer.step()` wrote twice.",
+        "A single `optimizer.step()` wrote twice.": (
             "A version counts writes, not updates. AdamW first shrinks each weight a little "
-            "(weight decay) and then adds the update, both in place.",
-            correct=True,
+            "(weight decay) and then adds the update, both in place."
         ),
-    ),
+    },
+    solution="d",
     hints=(
         "Count how often each suspect has run by the time the second chunk calls `backward`.",
         "In lesson 3 the gap was one, with SGD. What does the W in AdamW add?",
@@ -44,30 +40,26 @@ PREDICT_CUT = Predict(
     name="char-cut",
     prompt="A model must remember a bracket for 12 characters, until it is closed. We detach the "
     "state every 3 characters. What happens?",
-    options=(
-        Option(
-            "The state is wiped at each cut, so the model cannot know of the bracket.",
+    options={
+        "The state is wiped at each cut, so the model cannot know of the bracket.": (
             "`detach` wipes no number: the next chunk starts from the very values that the last "
-            "one ended with. What does it remove?",
+            "one ended with. What does it remove?"
         ),
-        Option(
-            "The state could carry the bracket, but no gradient teaches the model to store it.",
+        "The state could carry the bracket, but no gradient teaches the model to store it.": (
             "The values cross each cut and the gradient does not, so the loss at the closing "
             "bracket never reaches the time step that read the opening one. If the model learns "
-            "it at all, that is luck.",
-            correct=True,
+            "it at all, that is luck."
         ),
-        Option(
-            "It learns just the same, and uses less memory.",
+        "It learns just the same, and uses less memory.": (
             "It does use less memory, since the graph is shorter. But how far back can backward "
-            "go in a shorter graph?",
+            "go in a shorter graph?"
         ),
-        Option(
-            "The in-place error returns, since the bracket spans several updates.",
+        "The in-place error returns, since the bracket spans several updates.": (
             "The error needs a graph that spans an update, and each cut ends the graph. What the "
-            "characters mean makes no difference to that.",
+            "characters mean makes no difference to that."
         ),
-    ),
+    },
+    solution="b",
     hints=(
         "A state is values plus history. Which of them crosses a cut?",
         "Follow backward from the closing bracket. Where does it stop?",
@@ -180,24 +172,19 @@ REPAIR = Repair(
         "They are `state` and `loss`. Which has values that the next chunk should keep?",
         "At the end of each chunk, detach one and set the other back to 0.",
     ),
-    trial=Growing(trial, LENGTHS),
-    mistakes=(
-        Mistake(
-            _with_ending("state = torch.zeros_like(state)", "loss = 0"),
+    trial=Growing(trial),
+    mistakes={
+        _with_ending("state = torch.zeros_like(state)", "loss = 0"): (
             "The state is dropped: each chunk starts from zeros, in the middle of the text. "
-            "Keep its values and cut only its history.",
+            "Keep its values and cut only its history."
         ),
-        Mistake(
-            _with_ending("loss = 0")
-            .replace("    losses = []", "    losses, first = [], state")
-            .replace("    return", "        state = first\n    return"),
+        _with_ending("loss = 0", "state = first").replace("= []", "= []; first = state"): (
             "The state is dropped: each chunk starts again from the first state. "
-            "Keep the latest values and cut only their history.",
+            "Keep the latest values and cut only their history."
         ),
-        Mistake(
-            _with_ending("state = state.detach()", "loss = loss.detach()"),
+        _with_ending("state = state.detach()", "loss = loss.detach()"): (
             "The gradients are right, but each loss that you return still includes all the "
-            "chunks before it. Start each chunk's sum from 0.",
+            "chunks before it. Start each chunk's sum from 0."
         ),
-    ),
+    },
 )

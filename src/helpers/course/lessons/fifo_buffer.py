@@ -7,37 +7,33 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from ..exercises import Locate, Option, Predict, Repair
+from ..exercises import Locate, Predict, Repair
 from ..exercises.materials import backward, between
-from ..judging import Growing, Mistake, Outcome
+from ..judging import Growing, Outcome
 
 PREDICT = Predict(
     name="fifo-predict",
     prompt="The stale tensor has shape `[28, 128]`, and so do both buffers and both weights. "
     "Going by the gap between the two versions, what overwrote it?",
-    options=(
-        Option(
-            "`optimizer.step()`, which counts one write for each number in a weight.",
+    options={
+        "`optimizer.step()`, which counts one write for each number in a weight.": (
             "A version counts operations, not numbers. SGD updates a whole weight in one "
-            "operation, so it would leave a gap of 1.",
+            "operation, so it would leave a gap of 1."
         ),
-        Option(
-            "One call of `shift`, writing into a buffer.",
+        "One call of `shift`, writing into a buffer.": (
             "Each assignment to a part of a tensor raises the version of the whole by one. A "
-            "call makes 127 + 1 assignments in each of a buffer's 28 rows, which is 3584.",
-            correct=True,
+            "call makes 127 + 1 assignments in each of a buffer's 28 rows, which is 3584."
         ),
-        Option(
-            "Thousands of iterations, over which the writes piled up.",
+        "Thousands of iterations, over which the writes piled up.": (
             "The gap counts only the writes since the save, and it is no clock. The loop has "
-            "just 28 iterations, and it failed on the second.",
+            "just 28 iterations, and it failed on the second."
         ),
-        Option(
-            "`self.h_buffer = hidden.clone()`, which replaces the whole buffer.",
+        "`self.h_buffer = hidden.clone()`, which replaces the whole buffer.": (
             "That points the name `h_buffer` at a new tensor. The old tensor is left as it was, "
-            "so a graph that saved it has nothing to fear.",
+            "so a graph that saved it has nothing to fear."
         ),
-    ),
+    },
+    solution="b",
     hints=(
         "Each in-place operation adds one to the version, however few numbers it changes.",
         "Count the assignments to one buffer in one call of `shift`.",
@@ -48,23 +44,20 @@ PREDICT_CAT = Predict(
     name="fifo-cat",
     prompt="We put `shift_with_cat` into the asker's loop, which calls "
     "`backward(retain_graph=True)` and `optimizer.step()` after each row. What happens?",
-    options=(
-        Option(
-            "It runs, since no line of the program writes in place any more.",
-            "The shift no longer does. But a write need not look like one: remember lesson 2.",
+    options={
+        "It runs, since no line of the program writes in place any more.": (
+            "The shift no longer does. But a write need not look like one: remember lesson 2."
         ),
-        Option(
-            "It fails on `x_buffer` as before, since `cat` shares memory with its inputs.",
+        "It fails on `x_buffer` as before, since `cat` shares memory with its inputs.": (
             "Slices share memory, but `cat` copies them into a new tensor with a version of its "
-            "own. The buffers are safe now.",
+            "own. The buffers are safe now."
         ),
-        Option(
-            "It fails on a weight, with a version gap of 1.",
+        "It fails on a weight, with a version gap of 1.": (
             "Backward follows the hidden buffer into an earlier row, which saved `U`. One update "
-            "has overwritten `U` since. The buffer's error had been hiding this one.",
-            correct=True,
+            "has overwritten `U` since. The buffer's error had been hiding this one."
         ),
-    ),
+    },
+    solution="c",
     hints=(
         "`h_buffer` still carries its history from row to row. What happens between two rows?",
         "An earlier row computed `h_buffer * U`. What did that product save?",
@@ -160,23 +153,19 @@ REPAIR = Repair(
         "`torch.cat` needs two dimensions in both parts: `window[1:]` and `state.unsqueeze(0)`.",
     ),
     trial=Growing(_trial, (5, 12, 35)),
-    mistakes=(
-        Mistake(
-            _echo_with("window = torch.cat([window[1:], state.unsqueeze(0)]).detach()"),
+    mistakes={
+        _echo_with("window = torch.cat([window[1:], state.unsqueeze(0)]).detach()"): (
             "Too much is detached. The outputs are right, but the gradient stops at the window, "
-            "so `layer` never learns how one sample affects the later ones.",
+            "so `layer` never learns how one sample affects the later ones."
         ),
-        Mistake(
-            _echo_with("pass"),
-            "The state is dropped: the window stays at zero, so each sample is heard alone.",
+        _echo_with("pass"): (
+            "The state is dropped: the window stays at zero, so each sample is heard alone."
         ),
-        Mistake(
-            _echo_with("window = torch.cat([torch.zeros_like(window[1:]), state.unsqueeze(0)])"),
-            "The older states are dropped: the window holds only the newest one.",
+        _echo_with("window = torch.cat([torch.zeros_like(window[1:]), state.unsqueeze(0)])"): (
+            "The older states are dropped: the window holds only the newest one."
         ),
-        Mistake(
-            _echo_with("window = torch.cat([state.unsqueeze(0), window[:-1]])"),
-            "The queue runs backwards. The newest state belongs in the last row.",
+        _echo_with("window = torch.cat([state.unsqueeze(0), window[:-1]])"): (
+            "The queue runs backwards. The newest state belongs in the last row."
         ),
-    ),
+    },
 )

@@ -5,36 +5,32 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from ..exercises import Locate, Option, Predict, Repair
-from ..exercises.materials import LENGTHS, between, sgd
-from ..judging import Growing, Mistake, Outcome
+from ..exercises import Locate, Predict, Repair
+from ..exercises.materials import between, sgd
+from ..judging import Growing, Outcome
 
 PREDICT = Predict(
     name="lstm-predict",
     prompt="Which tensor is the message about, and what overwrote it?",
-    options=(
-        Option(
-            "The state, by `prediction, hidden = model(rain, hidden)`.",
+    options={
+        "The state, by `prediction, hidden = model(rain, hidden)`.": (
             "That line points the name `hidden` at new tensors and leaves the old ones as they "
-            "were. Assigning to a name never raises a version, and the state has another shape.",
+            "were. Assigning to a name never raises a version, and the state has another shape."
         ),
-        Option(
-            "A gradient, by `optimizer.zero_grad()`.",
+        "A gradient, by `optimizer.zero_grad()`.": (
             "Gradients are what backward produces. The stale tensor is one that the forward pass "
-            "saved, and `zero_grad` touches none of those.",
+            "saved, and `zero_grad` touches none of those."
         ),
-        Option(
-            "One of the LSTM's weights, by `optimizer.step()`.",
+        "One of the LSTM's weights, by `optimizer.step()`.": (
             "An update writes every weight in place. That is harmless in an ordinary loop. So "
-            "why does this backward pass want a weight from before the update?",
-            correct=True,
+            "why does this backward pass want a weight from before the update?"
         ),
-        Option(
-            "One of the LSTM's gates, by an in-place operation inside `nn.LSTM`.",
+        "One of the LSTM's gates, by an in-place operation inside `nn.LSTM`.": (
             "1288 does come from the gates. But a fault inside `nn.LSTM` would break the first "
-            "batch as well, and the first batch ran.",
+            "batch as well, and the first batch ran."
         ),
-    ),
+    },
+    solution="c",
     hints=(
         "The first batch ran. What has happened by the second backward pass that had not "
         "happened by the first?",
@@ -129,7 +125,7 @@ def train(model, optimizer, batches):
 
 
 _DETACHED = "(hidden[0].detach(), hidden[1].detach())"
-_DETACH = f"    hidden = {_DETACHED}"
+_SOLUTION = _loop(f"if new_rivers:\n    hidden = None\nelse:\n    hidden = {_DETACHED}")
 
 REPAIR = Repair(
     name="lstm-repair",
@@ -138,7 +134,7 @@ REPAIR = Repair(
     "Mend `train` so that the model remembers all that it should and nothing else. Make one "
     "update for each batch, and return the losses.",
     starter=_loop("", "loss.backward(retain_graph=True)"),
-    solution=_loop(f"if new_rivers:\n    hidden = None\nelse:\n{_DETACH}"),
+    solution=_SOLUTION,
     explanation="The state is reset where the data starts afresh and detached where it "
     "continues. Either way, no graph outlives its iteration.",
     hints=(
@@ -148,29 +144,22 @@ REPAIR = Repair(
         "Before the forward pass, set `hidden` to `None` or to a pair of detached tensors. "
         "Then `retain_graph=True` has no work left to do.",
     ),
-    trial=Growing(trial, LENGTHS),
-    mistakes=(
-        Mistake(
-            _loop("hidden = None"),
+    trial=Growing(trial),
+    mistakes={
+        _loop("hidden = None"): (
             "The state is dropped: every batch starts from zeros, even one that continues the "
-            "batch before. Keep its values and cut only its history.",
+            "batch before. Keep its values and cut only its history."
         ),
-        Mistake(
-            _loop(f"if hidden is not None:\n{_DETACH}"),
+        _loop(f"if hidden is not None:\n    hidden = {_DETACHED}"): (
             "The history is cut, but a new set of rivers starts with the memory of the old set. "
-            "Reset the state when `new_rivers` is true.",
+            "Reset the state when `new_rivers` is true."
         ),
-        Mistake(
-            _loop(
-                "if new_rivers:\n    hidden = None\n"
-                "else:\n    hidden = (hidden[0].detach(), torch.zeros_like(hidden[1]))"
-            ),
-            "Half of the state is dropped. Keep the values of `c` as well as those of `h`.",
+        _SOLUTION.replace("hidden[1].detach()", "torch.zeros_like(hidden[1])"): (
+            "Half of the state is dropped. Keep the values of `c` as well as those of `h`."
         ),
-        Mistake(
-            _loop("", f"loss.backward()\n        hidden = None if new_rivers else {_DETACHED}"),
+        _loop("", f"loss.backward()\n        hidden = None if new_rivers else {_DETACHED}"): (
             "The reset comes one batch late. The flag describes the batch that it comes with, so "
-            "act on it before that batch's forward pass.",
+            "act on it before that batch's forward pass."
         ),
-    ),
+    },
 )

@@ -5,37 +5,33 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from ..exercises import Locate, Option, Predict, Repair
-from ..exercises.materials import LENGTHS, between, classify, sgd
-from ..judging import Growing, Mistake, Outcome
+from ..exercises import Locate, Predict, Repair
+from ..exercises.materials import between, classify, sgd
+from ..judging import Growing, Outcome
 
 PREDICT = Predict(
     name="module-predict",
     prompt="The loop hands the model nothing but new reviews. Why does the second batch's "
     "backward pass need a tensor that was saved before the update?",
-    options=(
-        Option(
-            "`retain_graph=True` joins each batch's graph to the one before.",
+    options={
+        "`retain_graph=True` joins each batch's graph to the one before.": (
             "It keeps a graph's saved tensors alive, and joins nothing. Backward only follows "
-            "edges that a forward pass made.",
+            "edges that a forward pass made."
         ),
-        Option(
-            "`self.state` still carries the first batch's history.",
+        "`self.state` still carries the first batch's history.": (
             "`forward` stores the LSTM's last state on the module and starts from it next time. "
-            "It is the link from lesson 3, out of sight of the loop.",
-            correct=True,
+            "It is the link from lesson 3, out of sight of the loop."
         ),
-        Option(
-            "`history` holds the first batch's loss, and with it the first graph.",
+        "`history` holds the first batch's loss, and with it the first graph.": (
             "That does keep the old graph in memory. But the second loss is not computed from "
-            "the first, so backward has no path through the list.",
+            "the first, so backward has no path through the list."
         ),
-        Option(
-            "Both batches use the same weights, so they share one graph.",
+        "Both batches use the same weights, so they share one graph.": (
             "Every training loop uses its weights again. But backward stops at "
-            "them, and cannot pass through them into another batch.",
+            "them, and cannot pass through them into another batch."
         ),
-    ),
+    },
+    solution="b",
     hints=(
         "Look for a tensor that the first batch computes and the second batch computes with.",
         "A function can also receive a value through `self`.",
@@ -47,28 +43,24 @@ PREDICT_DETACHED = Predict(
     prompt="Suppose that we cure the error with `detach()`, as in lesson 3. With dropout off and "
     "no training, we rate one batch twice: after a batch of praise, and after a batch of "
     "complaints. Are the two results the same?",
-    options=(
-        Option(
-            "Yes: detaching cuts the link between batches.",
-            "It cuts the link for gradients. Is that all that passes from one batch to the next?",
+    options={
+        "Yes: detaching cuts the link between batches.": (
+            "It cuts the link for gradients. Is that all that passes from one batch to the next?"
         ),
-        Option(
-            "Yes: the weights have not changed.",
+        "Yes: the weights have not changed.": (
             "The weights are the same, and so are the reviews. Does the forward pass read "
-            "anything else?",
+            "anything else?"
         ),
-        Option(
-            "No: the LSTM starts from different numbers.",
+        "No: the LSTM starts from different numbers.": (
             "`detach` keeps the values, so each review starts from the state that an unrelated "
-            "review left behind. That was the point in lesson 3, and here it is a leak.",
-            correct=True,
+            "review left behind. That was the point in lesson 3, and here it is a leak."
         ),
-        Option(
-            "No: the graph still joins the two batches.",
+        "No: the graph still joins the two batches.": (
             "`detach` does cut the graph, and a graph has no say in what a forward pass "
-            "computes. The results differ for another reason.",
+            "computes. The results differ for another reason."
         ),
-    ),
+    },
+    solution="c",
     hints=(
         "A state is values plus history. Which of them does `detach` remove?",
         "Does the forward pass use a tensor's history, or its values?",
@@ -183,19 +175,17 @@ REPAIR = Repair(
         "Title and body feed the same loss, with no update between them. Batches are unrelated.",
         "Start the title from `None`, and hand its state to the body untouched.",
     ),
-    trial=Growing(trial, LENGTHS),
-    mistakes=(
-        Mistake(_DETACHED_AT_END, _LEAK),
-        Mistake(_DETACHED_AT_END.replace("1:], self.state)", "1:], self.state.detach())"), _LEAK),
-        Mistake(
-            _SOLUTION.replace("1:], state)", "1:])"),
+    trial=Growing(trial),
+    mistakes={
+        _DETACHED_AT_END: _LEAK,
+        _DETACHED_AT_END.replace("1:], self.state)", "1:], self.state.detach())"): _LEAK,
+        _SOLUTION.replace("1:], state)", "1:])"): (
             "The title's state is dropped, so the title no longer counts. Reset between batches "
-            "only, and let the body start where the title ended.",
+            "only, and let the body start where the title ended."
         ),
-        Mistake(
-            _SOLUTION.replace("1:], state)", "1:], state.detach())"),
+        _SOLUTION.replace("1:], state)", "1:], state.detach())"): (
             "Too much is detached: the ratings are right at first, but no gradient flows back "
-            "into the title. No update lies between title and body, so that link is safe.",
+            "into the title. No update lies between title and body, so that link is safe."
         ),
-    ),
+    },
 )

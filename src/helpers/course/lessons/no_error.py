@@ -8,36 +8,32 @@ import torch
 import torch.utils.checkpoint  # the exercise's programs reach it through `torch`
 from torch import nn
 
-from ..exercises import Locate, Option, Predict, Repair
-from ..exercises.materials import LENGTHS, about, backward, batches, between, network, sgd
-from ..judging import Growing, Mistake, Outcome
+from ..exercises import Locate, Predict, Repair
+from ..exercises.materials import about, backward, batches, between, network, sgd
+from ..judging import Growing, Outcome
 
 PREDICT = Predict(
     name="silent-predict",
     prompt="Compare this run with one that gives each piece straight to the model. What differs?",
-    options=(
-        Option(
-            "Nothing. The error was a false alarm, and `.data` turned it off.",
+    options={
+        "Nothing. The error was a false alarm, and `.data` turned it off.": (
             "`.data` changes what PyTorch notices, not what happens. Each piece still lands on "
-            "top of the one before, which backward has yet to use.",
+            "top of the one before, which backward has yet to use."
         ),
-        Option(
-            "The loss, since only the last piece is left in `slot`.",
+        "The loss, since only the last piece is left in `slot`.": (
             "Each piece's loss is computed while that piece is in `slot`, so the loss is right. "
-            "Only backward comes too late.",
+            "Only backward comes too late."
         ),
-        Option(
-            "The gradient of the first layer's weight, and nothing else.",
+        "The gradient of the first layer's weight, and nothing else.": (
             "A weight's gradient is computed from its layer's input. The first layer saved `slot`, "
-            "and finds the last piece there each time. Every other saved tensor is intact.",
-            correct=True,
+            "and finds the last piece there each time. Every other saved tensor is intact."
         ),
-        Option(
-            "Every gradient, since they all depend on the input.",
+        "Every gradient, since they all depend on the input.": (
             "Backward does not run the model again. Each operation uses only what it saved. Did "
-            "they all save `slot`?",
+            "they all save `slot`?"
         ),
-    ),
+    },
+    solution="c",
     hints=(
         "Forward reads `slot` straight after each copy. When does backward read it?",
         "Only one operation saves `slot`. Which gradient does it compute from it?",
@@ -98,13 +94,18 @@ def _clipping_trial(train: Callable[..., object], device: torch.device, iteratio
     return Outcome(weights=model)
 
 
-_TRAIN = """
-def train(model, optimizer, batches, limit):
-    for x, y in batches:
-        loss = F.mse_loss(model(x), y)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
+_DEF = "def train(model, optimizer, batches, limit):\n    for x, y in batches:\n"
+_FORWARD = "        loss = F.mse_loss(model(x), y)\n"
+_BACKWARD = "        optimizer.zero_grad()\n        loss.backward()\n"
+_STEP = "        optimizer.step()\n"
+_HIDDEN_CLIP = """\
+        for weight in model.parameters():
+            weight.data.clamp_(-limit, limit)
+"""
+_CLIP = """\
+        with torch.no_grad():
+            for weight in model.parameters():
+                weight.clamp_(-limit, limit)
 """
 
 CLIP = Repair(
@@ -112,56 +113,27 @@ CLIP = Repair(
     prompt="`train` raises no error, but its gradients are wrong. It should make one update for "
     "each batch, and keep every parameter between `-limit` and `limit`, as they start: in each "
     "forward pass, and when it returns.",
-    starter="""
-        def train(model, optimizer, batches, limit):
-            for x, y in batches:
-                loss = F.mse_loss(model(x), y)
-                for weight in model.parameters():
-                    weight.data.clamp_(-limit, limit)
-                optimizer.zero_grad()
-                loss.backward()
-                optimizer.step()
-    """,
-    solution="""
-        def train(model, optimizer, batches, limit):
-            for x, y in batches:
-                loss = F.mse_loss(model(x), y)
-                optimizer.zero_grad()
-                loss.backward()
-                optimizer.step()
-                with torch.no_grad():
-                    for weight in model.parameters():
-                        weight.clamp_(-limit, limit)
-    """,
+    starter=_DEF + _FORWARD + _HIDDEN_CLIP + _BACKWARD + _STEP,
+    solution=_DEF + _FORWARD + _BACKWARD + _STEP + _CLIP,
     explanation="After the update, no graph needs the old weights. `.data` would be harmless "
     "there too, but `no_grad` keeps the version check alive for the day someone moves the line.",
     hints=(
         "Replace `weight.data` with `weight.detach()`, and let PyTorch tell you what is wrong.",
         "Which line pushes the weights past the limit? Clip straight after it.",
     ),
-    trial=Growing(_clipping_trial, LENGTHS),
-    mistakes=(
-        Mistake(_TRAIN, "The hidden write is gone, but nothing keeps the weights in range."),
-        Mistake(
-            _TRAIN.replace(
-                "        loss = ",
-                "        for weight in model.parameters():\n"
-                "            weight.data.clamp_(-limit, limit)\n"
-                "        loss = ",
-            ),
-            "The gradients are right now, but the last update leaves the weights out of range.",
+    trial=Growing(_clipping_trial),
+    mistakes={
+        _DEF + _FORWARD + _BACKWARD + _STEP: (
+            "The hidden write is gone, but nothing keeps the weights in range."
         ),
-        Mistake(
-            _TRAIN.replace(
-                "        optimizer.step()",
-                "        for weight in model.parameters():\n"
-                "            weight.data.clamp_(-limit, limit)\n"
-                "        optimizer.step()",
-            ),
+        _DEF + _HIDDEN_CLIP + _FORWARD + _BACKWARD + _STEP: (
+            "The gradients are right now, but the last update leaves the weights out of range."
+        ),
+        _DEF + _FORWARD + _BACKWARD + _HIDDEN_CLIP + _STEP: (
             "The hidden write is gone, but the update follows the clipping and pushes the "
-            "weights out of range again, so the next forward pass uses them unclipped.",
+            "weights out of range again, so the next forward pass uses them unclipped."
         ),
-    ),
+    },
 )
 
 
@@ -175,40 +147,33 @@ def _gate_trial(gated: Callable[..., torch.Tensor], device: torch.device, rows: 
     return Outcome(outputs=output, gradients={**gradients, "x": x.grad})
 
 
+_GATED = """
+def gated(gate, head, x):
+    def block(x):
+        hidden = gate(x).sigmoid()
+        hidden += x
+        return head(hidden)
+
+    return torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)
+"""
+
 CHECKPOINT = Repair(
     name="silent-checkpoint",
     prompt="`gated` raises no error, but its gradients are wrong. It should return "
     "`head(sigmoid(gate(x)) + x)`, with the right gradient for both layers and for `x`. The "
     "checkpoint can stay.",
-    starter="""
-        def gated(gate, head, x):
-            def block(x):
-                hidden = gate(x).sigmoid()
-                hidden += x
-                return head(hidden)
-
-            return torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)
-    """,
-    solution="""
-        def gated(gate, head, x):
-            def block(x):
-                hidden = gate(x).sigmoid()
-                hidden = hidden + x
-                return head(hidden)
-
-            return torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)
-    """,
+    starter=_GATED,
+    solution=_GATED.replace("hidden += x", "hidden = hidden + x"),
     explanation="Sigmoid saves its output. `hidden + x` makes a new tensor and leaves that one "
     "alone, in the first run of `block` and in the repeat.",
     hints=(
         "Call `block(x)` without the checkpoint, and the error comes back. What does it name?",
         "Sigmoid saves its output. Which line writes into it?",
     ),
-    trial=Growing(_gate_trial, LENGTHS),
-    mistakes=(
-        Mistake(
-            "def gated(gate, head, x):\n    return head(gate(x).sigmoid())",
-            "The write is gone, and so is the skip connection: `x` must still be added.",
+    trial=Growing(_gate_trial),
+    mistakes={
+        _GATED.replace("hidden += x", "pass"): (
+            "The write is gone, and so is the skip connection: `x` must still be added."
         ),
-    ),
+    },
 )

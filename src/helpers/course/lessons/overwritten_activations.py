@@ -7,35 +7,31 @@ from typing import Any
 
 import torch
 
-from ..exercises import Locate, Option, Predict, Repair
+from ..exercises import Locate, Predict, Repair
 from ..exercises.materials import backward, between
-from ..judging import Growing, Mistake, Outcome
+from ..judging import Growing, Outcome
 
 PREDICT = Predict(
     name="activations-predict",
     prompt="You change the ReLU to `inplace=False`. What happens?",
-    options=(
-        Option(
-            "It runs: the message named the ReLU, and the ReLU no longer writes in place.",
+    options={
+        "It runs: the message named the ReLU, and the ReLU no longer writes in place.": (
             "The message names an operation that had a hand in the tensor, which need not be the "
-            "one that spoilt it. Did the ReLU's write come before the save, or after it?",
+            "one that spoilt it. Did the ReLU's write come before the save, or after it?"
         ),
-        Option(
-            "The same error, because a later line overwrites what the ReLU saved.",
-            "ReLU saves its output, in place or not, and `out += x` then writes into it.",
-            correct=True,
+        "The same error, because a later line overwrites what the ReLU saved.": (
+            "ReLU saves its output, in place or not, and `out += x` then writes into it."
         ),
-        Option(
-            "The same error, because `out += x` overwrites `x`, which the linear layer saved.",
+        "The same error, because `out += x` overwrites `x`, which the linear layer saved.": (
             "The linear layer does save `x`. But `out += x` only reads `x`: it writes to the "
-            "tensor on its left.",
+            "tensor on its left."
         ),
-        Option(
-            "It runs, but the gradient along the skip connection is lost.",
+        "It runs, but the gradient along the skip connection is lost.": (
             "Autograd follows `+=`, and sends the gradient to both sides. A plain in-place write "
-            "gives either the right gradient or an error.",
+            "gives either the right gradient or an error."
         ),
-    ),
+    },
+    solution="b",
     hints=(
         "Two lines of `forward` write in place. What does ReLU save, and when?",
         "ReLU saves its output, `out`. Look at the line after it.",
@@ -46,29 +42,25 @@ MEMORY = Predict(
     name="activations-memory",
     prompt="With ReLU as the activation, we make every ReLU and every residual sum in place. "
     "What happens to the peak memory of an iteration?",
-    options=(
-        Option(
-            "It falls by about half, since half as many tensors are made.",
+    options={
+        "It falls by about half, since half as many tensors are made.": (
             "Fewer tensors are made, but the peak depends on how many are alive at one time. "
-            "How long does a tensor live if nothing has saved it?",
+            "How long does a tensor live if nothing has saved it?"
         ),
-        Option(
-            "It falls to almost nothing, since every block can reuse one tensor.",
+        "It falls to almost nothing, since every block can reuse one tensor.": (
             "Backward needs each block's own activations. Reusing one tensor for them all is "
-            "exactly what raises the error.",
+            "exactly what raises the error."
         ),
-        Option(
-            "It rises, since autograd copies every tensor before it is overwritten.",
+        "It rises, since autograd copies every tensor before it is overwritten.": (
             "If it did, this error could not occur. Only a few in-place operations copy their "
-            "input, and ReLU and addition are not among them.",
+            "input, and ReLU and addition are not among them."
         ),
-        Option(
-            "It hardly changes.",
+        "It hardly changes.": (
             "The peak is made of saved tensors, and both versions save the same ones. A tensor "
-            "that is safe to overwrite was about to be freed anyway.",
-            correct=True,
+            "that is safe to overwrite was about to be freed anyway."
         ),
-    ),
+    },
+    solution="d",
     hints=(
         "After `out = out + x`, who still holds the old `out`?",
         "Only saved tensors last until backward. Does writing in place change which are saved?",
@@ -177,24 +169,20 @@ REPAIR = Repair(
         "Use `+` and `/` for `+=` and `/=`, and `weights.masked_fill(padding, 0)` for the mask.",
     ),
     trial=Growing(_pool_trial, (5, 12, 35)),
-    mistakes=(
-        Mistake(
-            _pool_with(weights="scores.softmax(dim=1)"),
-            "The mask is gone, so padding now counts towards the result.",
+    mistakes={
+        _pool_with(weights="scores.softmax(dim=1)"): (
+            "The mask is gone, so padding now counts towards the result."
         ),
-        Mistake(
-            _pool_with(weights="scores.masked_fill(padding, 0).softmax(dim=1)"),
+        _pool_with(weights="scores.masked_fill(padding, 0).softmax(dim=1)"): (
             "A score of 0 is not a weight of 0, so padding still counts. Before the softmax, "
-            "mask with `-torch.inf`.",
+            "mask with `-torch.inf`."
         ),
-        Mistake(
-            _pool_with(keys="tokens.tanh()"),
-            "The skip connection is gone: `keys` must still be `tanh(tokens)` plus `tokens`.",
+        _pool_with(keys="tokens.tanh()"): (
+            "The skip connection is gone: `keys` must still be `tanh(tokens)` plus `tokens`."
         ),
-        Mistake(
-            _pool_with(length="pooled.detach().norm(dim=1, keepdim=True)"),
+        _pool_with(length="pooled.detach().norm(dim=1, keepdim=True)"): (
             "The result is right, but the gradient is not: the norm is detached. It depends on "
-            "`tokens` and `query` too, so backward must pass through it.",
+            "`tokens` and `query` too, so backward must pass through it."
         ),
-    ),
+    },
 )

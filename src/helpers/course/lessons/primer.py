@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from ..exercises import Locate, Option, Predict, Repair
-from ..exercises.materials import LENGTHS, backward
-from ..judging import Growing, Mistake, Outcome
+from ..exercises import Locate, Predict, Repair
+from ..exercises.materials import backward
+from ..judging import Growing, Outcome
 
 PREDICT = Predict(
     name="primer-predict",
@@ -21,29 +21,25 @@ PREDICT = Predict(
         loss = y.sum()
         loss.backward()
     """,
-    options=(
-        Option(
-            "The same error: you may not write in place to a tensor that has a gradient.",
+    options={
+        "The same error: you may not write in place to a tensor that has a gradient.": (
             "There is no such ban, and most in-place writes are fine. The message is about a "
-            "tensor that is **needed** for the gradient.",
+            "tensor that is **needed** for the gradient."
         ),
-        Option(
-            "The same error: backward needs the output of every operation.",
+        "The same error: backward needs the output of every operation.": (
             "Backward needs only what appears in the formula for a slope. Does the slope of "
-            "`sin(x)` need `y`?",
+            "`sin(x)` need `y`?"
         ),
-        Option(
-            "It runs, and the gradient is right.",
+        "It runs, and the gradient is right.": (
             "The slope of `sin(x)` is `cos(x)`, which needs `x` and not `y`. Nobody will read "
-            "the old numbers in `y`, so they may be overwritten.",
-            correct=True,
+            "the old numbers in `y`, so they may be overwritten."
         ),
-        Option(
-            "It runs, but the gradient is wrong, because autograd cannot follow `+=`.",
+        "It runs, but the gradient is wrong, because autograd cannot follow `+=`.": (
             "Autograd follows `+=` as it does any other operation. When a plain `+=` would make "
-            "a gradient wrong, you get the error instead.",
+            "a gradient wrong, you get the error instead."
         ),
-    ),
+    },
+    solution="c",
     hints=(
         "Write down the slope of `exp(x)`, and the slope of `sin(x)`.",
         "One of those slopes is `y` itself. The other is computed from `x` alone.",
@@ -100,52 +96,39 @@ def _percent_trial(
     )
 
 
+def _percent_with(percent: str) -> str:
+    return f"""
+        def loss_and_percent(scores, targets):
+            probabilities = scores.sigmoid()
+            loss = ((probabilities - targets) ** 2).mean()
+            percent = {percent}
+            return loss, percent
+    """
+
+
 REPAIR = Repair(
     name="primer-repair",
     prompt="Backward on this loss fails. Mend the function so that both results keep their "
     "values, `loss` has its true gradient, and `percent`, which is only printed, needs none.",
-    starter="""
-        def loss_and_percent(scores, targets):
-            probabilities = scores.sigmoid()
-            loss = ((probabilities - targets) ** 2).mean()
-            percent = probabilities.detach()
-            percent *= 100
-            return loss, percent
-    """,
-    solution="""
-        def loss_and_percent(scores, targets):
-            probabilities = scores.sigmoid()
-            loss = ((probabilities - targets) ** 2).mean()
-            percent = probabilities.detach() * 100
-            return loss, percent
-    """,
+    starter=_percent_with("probabilities.detach()\n            percent *= 100"),
+    solution=_percent_with("probabilities.detach() * 100"),
     explanation="`sigmoid` saved `probabilities`, and `detach()` shares that memory. `* 100` makes "
     "a new tensor, where `*= 100` wrote into the saved one.",
     hints=(
         "Like `tanh`, `sigmoid` saves its output. Which line writes to that memory?",
         "`detach()` is no copy. Either compute `percent` out of place, or clone before you write.",
     ),
-    trial=Growing(_percent_trial, LENGTHS),
-    mistakes=(
-        Mistake(
-            """
-            def loss_and_percent(scores, targets):
-                probabilities = scores.sigmoid()
-                return ((probabilities - targets) ** 2).mean(), probabilities * 100
-            """,
+    trial=Growing(_percent_trial),
+    mistakes={
+        _percent_with("probabilities * 100"): (
             "The gradient is right, but `percent` is now part of the graph, so a log that keeps "
-            "it keeps the graph too. The `detach()` was not the mistake.",
+            "it keeps the graph too. The `detach()` was not the mistake."
         ),
-        Mistake(
-            """
-            def loss_and_percent(scores, targets):
-                probabilities = scores.sigmoid()
-                return ((probabilities - targets) ** 2).mean(), probabilities.detach()
-            """,
+        _percent_with("probabilities.detach()"): (
             "The error went with the write, but so did the result: `percent` must still be "
-            "100 times the probabilities.",
+            "100 times the probabilities."
         ),
-    ),
+    },
 )
 
 
@@ -197,13 +180,15 @@ def _reciprocal_trial(reciprocal: Callable[..., Any], device: torch.device) -> O
     return Outcome(outputs=results)
 
 
-def _reciprocal_with(gradient: str) -> str:
-    return f"""
-        def reciprocal(x):
-            out = type(x)(1 / x.number)  # a new value of the same class
-            out.backward = lambda grad=1.0: x.backward({gradient})
-            return out
-    """
+def _reciprocal_with(gradient: str, before: str = "") -> str:
+    lines = [
+        "def reciprocal(x):",
+        "out = type(x)(1 / x.number)  # a new value of the same class",
+        before,
+        f"out.backward = lambda grad=1.0: x.backward({gradient})",
+        "return out",
+    ]
+    return "\n    ".join(filter(None, lines))
 
 
 EXTEND = Repair(
@@ -212,13 +197,7 @@ EXTEND = Repair(
     "`out.add_(1)` its gradient is silently wrong. Mend it so that, whether `x` or `out` is "
     "overwritten, backward either raises or is right.",
     starter=_reciprocal_with("grad * -(out.number**2)"),
-    solution="""
-        def reciprocal(x):
-            out = type(x)(1 / x.number)  # a new value of the same class
-            load = out.save()
-            out.backward = lambda grad=1.0: x.backward(grad * -(load() ** 2))
-            return out
-    """,
+    solution=_reciprocal_with("grad * -(load() ** 2)", before="load = out.save()"),
     explanation="A value that backward will read must be saved during forward, so that its version "
     "is noted. It is the same in a custom PyTorch `Function`: `ctx.save_for_backward` is checked, "
     "and a plain attribute on `ctx` is not.",
@@ -227,27 +206,19 @@ EXTEND = Repair(
         "Call `out.save()` outside the lambda, and call what it returns inside.",
     ),
     trial=_reciprocal_trial,
-    mistakes=(
-        Mistake(
-            _reciprocal_with("grad * -(out.number**2)"),
+    mistakes={
+        _reciprocal_with("grad * -(out.number**2)"): (
             "After `out.add_(...)`, backward still uses the new number without complaint. Is the "
             "version noted during forward, outside the lambda? And is `out` still a `type(x)`, "
-            "which has the check?",
+            "which has the check?"
         ),
-        Mistake(
-            _reciprocal_with("-grad / x.number**2"),
+        _reciprocal_with("-grad / x.number**2"): (
             "Now a write to `out` is harmless, but after `x.add_(...)` the gradient is silently "
-            "wrong. Whatever backward reads must be saved during forward.",
+            "wrong. Whatever backward reads must be saved during forward."
         ),
-        Mistake(
-            """
-            def reciprocal(x):
-                out, slope = type(x)(1 / x.number), -1 / x.number**2
-                out.backward = lambda grad=1.0: x.backward(slope)
-                return out
-            """,
+        _reciprocal_with("slope", before="slope = -1 / x.number**2"): (
             "Backward passes on the slope alone. By the chain rule, it must be multiplied by "
-            "`grad`, the gradient that arrives from later operations.",
+            "`grad`, the gradient that arrives from later operations."
         ),
-    ),
+    },
 )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..exercises import Locate, Option, Predict
+from ..exercises import Locate, Predict
 
 COSINE = Predict(
     name="quiz-1",
@@ -15,27 +15,23 @@ COSINE = Predict(
         doubled -= 1
         height.sum().backward()
     """,
-    options=(
-        Option(
-            "It runs, and the gradient is right.",
+    options={
+        "It runs, and the gradient is right.": (
             "The forward pass has finished with `doubled`. Has backward? Write down the slope "
-            "of `cos`.",
+            "of `cos`."
         ),
-        Option(
-            "It runs, and the gradient is wrong.",
-            "`-=` raises the version, so this write cannot go unnoticed.",
+        "It runs, and the gradient is wrong.": (
+            "`-=` raises the version, so this write cannot go unnoticed."
         ),
-        Option(
-            "Line 5 raises the in-place error.",
+        "Line 5 raises the in-place error.": (
             "The slope of `cos` is computed from its input, so line 3 saved `doubled`. Line 4 "
-            "overwrote it, and backward finds that out.",
-            correct=True,
+            "overwrote it, and backward finds that out."
         ),
-        Option(
-            "Line 4 raises, since `doubled` needs a gradient.",
-            "PyTorch refuses such a write to a leaf, as `angle` is. `doubled` is no leaf.",
+        "Line 4 raises, since `doubled` needs a gradient.": (
+            "PyTorch refuses such a write to a leaf, as `angle` is. `doubled` is no leaf."
         ),
-    ),
+    },
+    solution="c",
 )
 
 RESTORE = Locate(
@@ -77,23 +73,20 @@ SAVINGS = Predict(
             savings[year] = savings[year - 1] * growth
         savings[-1].backward()
     """,
-    options=(
-        Option(
-            "It runs, since no saved entry is ever changed.",
+    options={
+        "It runs, since no saved entry is ever changed.": (
             "No saved number does change. But PyTorch compares versions, not numbers. How many "
-            "versions does `savings` have?",
+            "versions does `savings` have?"
         ),
-        Option(
-            "It raises the in-place error.",
+        "It raises the in-place error.": (
             "`savings[year - 1]` is a view, and one counter guards the whole tensor. So writing "
-            "the next entry makes the saved one stale. Use a list.",
-            correct=True,
+            "the next entry makes the saved one stale. Use a list."
         ),
-        Option(
-            "It runs, but the gradient stops at `savings`, which needs none.",
-            "Once a result with a history is written into `savings`, it has that history too.",
+        "It runs, but the gradient stops at `savings`, which needs none.": (
+            "Once a result with a history is written into `savings`, it has that history too."
         ),
-    ),
+    },
+    solution="b",
 )
 
 VOLTAGE = Predict(
@@ -111,26 +104,22 @@ VOLTAGE = Predict(
             voltage.square().sum().backward()
             optimizer.step()
     """,
-    options=(
-        Option(
-            "It runs, and is right, but uses more memory.",
-            "The old graph is kept. But what did it save, and what has happened to that since?",
+    options={
+        "It runs, and is right, but uses more memory.": (
+            "The old graph is kept. But what did it save, and what has happened to that since?"
         ),
-        Option(
-            "It fails with the same message.",
-            "That message is about freed tensors, and now nothing is freed.",
+        "It fails with the same message.": (
+            "That message is about freed tensors, and now nothing is freed."
         ),
-        Option(
-            "It runs, with wrong gradients and no error.",
-            "Every write here raises a version, so none can go unnoticed.",
+        "It runs, with wrong gradients and no error.": (
+            "Every write here raises a version, so none can go unnoticed."
         ),
-        Option(
-            "It fails with the in-place error.",
+        "It fails with the in-place error.": (
             "`voltage` still leads into the iteration before, which saved `leak`, and the update "
-            "has overwritten that. Detach `voltage` between iterations.",
-            correct=True,
+            "has overwritten that. Detach `voltage` between iterations."
         ),
-    ),
+    },
+    solution="d",
 )
 
 DROPOUT = Predict(
@@ -145,26 +134,20 @@ DROPOUT = Predict(
         )
         model(torch.randn(5, 4)).sum().backward()
     """,
-    options=(
-        Option(
-            "`nn.Dropout(0.2)`",
+    options={
+        "`nn.Dropout(0.2)`": (
             "Sigmoid saves its output, and the in-place dropout overwrote it. The in-place ReLU "
-            "is safe, since a linear layer does not save its output.",
-            correct=True,
+            "is safe, since a linear layer does not save its output."
         ),
-        Option(
-            "`nn.ReLU()`",
-            "That ReLU overwrites a linear layer's output, which nothing has saved.",
+        "`nn.ReLU()`": "That ReLU overwrites a linear layer's output, which nothing has saved.",
+        "`.clone().sum()`": (
+            "A clone helps only if the write then goes to the clone. This one comes too late."
         ),
-        Option(
-            "`.clone().sum()`",
-            "A clone helps only if the write then goes to the clone. This one comes too late.",
+        "`backward(retain_graph=True)`": (
+            "That keeps the graph after backward. It does nothing about a write before it."
         ),
-        Option(
-            "`backward(retain_graph=True)`",
-            "That keeps the graph after backward. It does nothing about a write before it.",
-        ),
-    ),
+    },
+    solution="a",
 )
 
 AUCTION = Predict(
@@ -181,24 +164,21 @@ AUCTION = Predict(
         buyer_loss.backward()
         print(price.grad.item())
     """,
-    options=(
-        Option(
-            "`-3.0`",
+    options={
+        "`-3.0`": (
             "That is the gradient that the seller wants. But does autograd know whose loss is "
-            "whose?",
+            "whose?"
         ),
-        Option(
-            "`6.0`",
+        "`6.0`": (
             "Each backward pass adds to every leaf that it reaches: −3 + 9. The buyer's loss "
-            "has leaked into the seller's gradient. Aim each pass with `inputs=`.",
-            correct=True,
+            "has leaked into the seller's gradient. Aim each pass with `inputs=`."
         ),
-        Option("`9.0`", "A backward pass does not replace what `.grad` holds."),
-        Option(
-            "Nothing: line 6 fails, since line 5 freed the graph.",
-            "The two losses share only leaves, and backward frees no leaf.",
+        "`9.0`": "A backward pass does not replace what `.grad` holds.",
+        "Nothing: line 6 fails, since line 5 freed the graph.": (
+            "The two losses share only leaves, and backward frees no leaf."
         ),
-    ),
+    },
+    solution="b",
 )
 
 STEADY = Locate(
@@ -255,23 +235,18 @@ REFILL = Predict(
         loss.backward()
         print(loss.item(), gain.grad.item())
     """,
-    options=(
-        Option(
-            "`6.0 3.0`",
-            "That would be the true gradient. But to save a tensor is not to copy it.",
-        ),
-        Option("`10.0 5.0`", "Line 3 has computed the loss, and nothing computes it again."),
-        Option(
-            "`6.0 5.0`",
+    options={
+        "`6.0 3.0`": "That would be the true gradient. But to save a tensor is not to copy it.",
+        "`10.0 5.0`": "Line 3 has computed the loss, and nothing computes it again.",
+        "`6.0 5.0`": (
             "NumPy shares the memory and raises no version, so backward reads 5 where the "
-            "forward pass read 3. The loss is right and the gradient silently wrong.",
-            correct=True,
+            "forward pass read 3. The loss is right and the gradient silently wrong."
         ),
-        Option(
-            "Nothing: line 5 raises the in-place error.",
-            "That error comes from a version, and only PyTorch's own operations raise one.",
+        "Nothing: line 5 raises the in-place error.": (
+            "That error comes from a version, and only PyTorch's own operations raise one."
         ),
-    ),
+    },
+    solution="c",
 )
 
 RESERVOIR = Predict(
@@ -288,26 +263,22 @@ RESERVOIR = Predict(
             level = 0.9 * level + rain[day]
         level.backward()
     """,
-    options=(
-        Option(
-            "All six count, and the last two get a gradient.",
+    options={
+        "All six count, and the last two get a gradient.": (
             "`detach` keeps the value and cuts the history. The first four days are still in "
-            "`level`, but backward cannot reach them.",
-            correct=True,
+            "`level`, but backward cannot reach them."
         ),
-        Option(
-            "All six count, and all six get a gradient.",
-            "Follow backward from the last day. What does it find at day 4?",
+        "All six count, and all six get a gradient.": (
+            "Follow backward from the last day. What does it find at day 4?"
         ),
-        Option(
-            "The last two count, and the last two get a gradient.",
-            "That is what a reset to zero would do. `detach` is no reset.",
+        "The last two count, and the last two get a gradient.": (
+            "That is what a reset to zero would do. `detach` is no reset."
         ),
-        Option(
-            "All six count, and none gets a gradient.",
-            "`detach` cuts what came before it. Later operations build a new graph.",
+        "All six count, and none gets a gradient.": (
+            "`detach` cuts what came before it. Later operations build a new graph."
         ),
-    ),
+    },
+    solution="a",
 )
 
 PICKS = Locate(

@@ -7,36 +7,32 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from ..exercises import Locate, Option, Predict, Repair
-from ..exercises.materials import LENGTHS, batches, network, sgd
-from ..judging import Growing, Mistake, Outcome
+from ..exercises import Locate, Predict, Repair
+from ..exercises.materials import batches, network, sgd
+from ..judging import Growing, Outcome
 
 PREDICT = Predict(
     name="step-predict",
     prompt="The program has no `+=` and no `inplace=True`. So what overwrote the tensor?",
-    options=(
-        Option(
-            "`loss = ...`, which replaces the first loss with the second.",
+    options={
+        "`loss = ...`, which replaces the first loss with the second.": (
             "Assigning to a name points the name at a new tensor and leaves the old one as it "
-            "was. Only a write into a tensor's own memory raises its version.",
+            "was. Only a write into a tensor's own memory raises its version."
         ),
-        Option(
-            "`optimizer.zero_grad()`, which wipes what backward had stored.",
+        "`optimizer.zero_grad()`, which wipes what backward had stored.": (
             "`zero_grad` touches only the `.grad` fields. Those are backward's results. The "
-            "stale tensor is one of its ingredients, saved during the forward pass.",
+            "stale tensor is one of its ingredients, saved during the forward pass."
         ),
-        Option(
-            "The first `loss.backward()`, which uses up the graph.",
+        "The first `loss.backward()`, which uses up the graph.": (
             "Backward does free the graph that it walks, but each output here has its own. And "
-            "freeing gives another error, about going through the graph a second time.",
+            "freeing gives another error, about going through the graph a second time."
         ),
-        Option(
-            "`optimizer.step()`, which updates the weight.",
+        "`optimizer.step()`, which updates the weight.": (
             "The update writes the new weight into the same tensor. All four forward passes had "
-            "saved that tensor, and three still awaited their backward pass.",
-            correct=True,
+            "saved that tensor, and three still awaited their backward pass."
         ),
-    ),
+    },
+    solution="d",
     hints=(
         "The message gives the tensor's shape. What in this program holds eight numbers?",
         "Both `x` and the weight do. Which of the two has other values after the first "
@@ -49,25 +45,22 @@ PREDICT_SAVING = Predict(
     prompt="Now `x` has no `requires_grad`, and the model has two layers. The loop is the same. "
     "What happens at the second `backward`?",
     program="model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 1))",
-    options=(
-        Option(
-            "It runs, because the input needs no gradient.",
+    options={
+        "It runs, because the input needs no gradient.": (
             "The network's input needs none. But each layer asks that of its own input. Does "
-            "every layer here receive the plain `x`?",
+            "every layer here receive the plain `x`?"
         ),
-        Option(
-            "It fails on the last layer's weight.",
+        "It fails on the last layer's weight.": (
             "The gradient must pass through the last layer to reach the first, and passing "
-            "through a layer takes that layer's weight.",
-            correct=True,
+            "through a layer takes that layer's weight."
         ),
-        Option(
-            "It fails on the first layer's weight.",
+        "It fails on the first layer's weight.": (
             "A weight is not saved for the sake of its own gradient, which is computed from "
             "the layer's input. It is saved to pass the gradient further back, and behind the "
-            "first layer there is only the plain `x`.",
+            "first layer there is only the plain `x`."
         ),
-    ),
+    },
+    solution="b",
     hints=(
         "A layer saves its weight when its own input needs a gradient.",
         "Ask that of each layer in turn. What is the input of the last one?",
@@ -128,6 +121,14 @@ def _trial(train: Callable[..., object], device: torch.device, iterations: int) 
     return Outcome(outputs=losses, weights={"encoder": encoder, "head": head})
 
 
+_ONE_UPDATE = """
+def train(encoder, head, optimizer, batches):
+    losses = [F.mse_loss(head(encoder(x)), target) for x, target in batches]
+    sum(losses).backward()
+    optimizer.step()
+    return losses
+"""
+
 REPAIR = Repair(
     name="step-repair",
     prompt="`train` fails on its second batch. Mend it so that it makes **one update for each "
@@ -163,18 +164,11 @@ REPAIR = Repair(
         "Detaching the features stops the error, but what would the encoder then learn?",
         "Drop the list, and call `encoder(x)` inside the loop.",
     ),
-    trial=Growing(_trial, LENGTHS),
-    mistakes=(
-        Mistake(
-            """
-            def train(encoder, head, optimizer, batches):
-                losses = [F.mse_loss(head(encoder(x)), target) for x, target in batches]
-                sum(losses).backward()
-                optimizer.step()
-                return losses
-            """,
+    trial=Growing(_trial),
+    mistakes={
+        _ONE_UPDATE: (
             "Adding up the gradients is sound, but it makes one update in all. The task asks for "
-            "one for each batch.",
+            "one for each batch."
         ),
-    ),
+    },
 )

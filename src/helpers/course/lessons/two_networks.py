@@ -8,37 +8,33 @@ from typing import Any
 
 import torch
 
-from ..exercises import Locate, Option, Predict, Repair
-from ..exercises.materials import LENGTHS, batches, between, network, sgd
-from ..judging import Growing, Mistake, Outcome
+from ..exercises import Locate, Predict, Repair
+from ..exercises.materials import batches, between, network, sgd
+from ..judging import Growing, Outcome
 from ..judging.source import tidy
 
 PREDICT = Predict(
     name="networks-predict",
     prompt="The line that fails is `g_loss.backward()`, which is there to train `G`. "
     "Whose tensor is stale, and why does this backward need it?",
-    options=(
-        Option(
-            "A weight of `G`, because this backward computes the gradients for `G`.",
-            "Nothing has overwritten `G`'s weights: `g_optimizer.step()` has not run yet.",
+    options={
+        "A weight of `G`, because this backward computes the gradients for `G`.": (
+            "Nothing has overwritten `G`'s weights: `g_optimizer.step()` has not run yet."
         ),
-        Option(
-            "A weight of `D`, because the gradient has to pass through `D` to reach `G`.",
+        "A weight of `D`, because the gradient has to pass through `D` to reach `G`.": (
             "`g_loss` is computed from `D`'s scores, so backward crosses `D`'s layers first, and "
-            "`d_optimizer.step()` has overwritten the weights that they saved.",
-            correct=True,
+            "`d_optimizer.step()` has overwritten the weights that they saved."
         ),
-        Option(
-            "A weight of `D`, but only because we forgot to freeze `D` for `G`'s update.",
+        "A weight of `D`, but only because we forgot to freeze `D` for `G`'s update.": (
             "Freezing `D` spares the gradients **for** its weights. The gradient that passes "
-            "**through** a layer is still computed from that layer's weight.",
+            "**through** a layer is still computed from that layer's weight."
         ),
-        Option(
-            "`fake_scores`, because the first backward pass used it up.",
+        "`fake_scores`, because the first backward pass used it up.": (
             "A backward pass frees saved tensors but overwrites none, and that gives a different "
-            "error. Here `retain_graph=True` has kept them all.",
+            "error. Here `retain_graph=True` has kept them all."
         ),
-    ),
+    },
+    solution="b",
     hints=(
         "Which lines write to anything between `D(fake)` and `g_loss.backward()`?",
         "`G` ends in `Linear(32, 2)`, and `D` in `Linear(32, 1)`.",
@@ -106,7 +102,8 @@ def _train_private(*parts: str) -> str:
 
 _SPY_LOSS = "spy_loss = F.mse_loss(spy(codes), secrets)"
 _DETACHED_SPY_LOSS = "spy_loss = F.mse_loss(spy(codes.detach()), secrets)"
-_ENCODER_LOSS = "encoder_loss = F.mse_loss(codes, targets) - 0.5 * spy_loss"
+_MATCHING_LOSS = "encoder_loss = F.mse_loss(codes, targets)"
+_ENCODER_LOSS = f"{_MATCHING_LOSS} - 0.5 * spy_loss"
 _SPY_TURN = "spy_optimizer.zero_grad()\nspy_loss.backward()\nspy_optimizer.step()"
 _ENCODER_TURN = "encoder_optimizer.zero_grad()\nencoder_loss.backward()\nencoder_optimizer.step()"
 _BACKWARDS_FIRST = """
@@ -117,6 +114,7 @@ _BACKWARDS_FIRST = """
     spy_optimizer.step()
     encoder_optimizer.step()
 """
+_ONE_AIMED = _BACKWARDS_FIRST.replace("backward()", "backward(inputs=[*encoder.parameters()])")
 
 REPAIR = Repair(
     name="networks-repair",
@@ -153,36 +151,25 @@ REPAIR = Repair(
         "Update the spy on `codes.detach()`. Then compute `spy_loss` again, with no detach, for "
         "the encoder.",
     ),
-    trial=Growing(_private_trial, LENGTHS),
-    mistakes=(
-        Mistake(
-            _train_private(_SPY_LOSS, _ENCODER_LOSS, _BACKWARDS_FIRST),
+    trial=Growing(_private_trial),
+    mistakes={
+        _train_private(_SPY_LOSS, _ENCODER_LOSS, _BACKWARDS_FIRST): (
             "The error is gone, but each loss leaks into the other network: both are updated "
-            "along the sum of the two. Aim each backward with `inputs=`, or take turns.",
+            "along the sum of the two. Aim each backward with `inputs=`, or take turns."
         ),
-        Mistake(
-            _train_private(_SPY_LOSS, _ENCODER_LOSS, _DETACHED_SPY_LOSS, _BACKWARDS_FIRST),
+        _train_private(_SPY_LOSS, _ENCODER_LOSS, _DETACHED_SPY_LOSS, _BACKWARDS_FIRST): (
             "The encoder's gradient is right, but `encoder_loss` still leaks into the spy's "
-            "gradient before the spy's update. Aim that backward with `inputs=`, or take turns.",
+            "gradient before the spy's update. Aim that backward with `inputs=`, or take turns."
         ),
-        Mistake(
-            _train_private(_SPY_LOSS, _ENCODER_LOSS, _BACKWARDS_FIRST).replace(
-                "encoder_loss.backward()", "encoder_loss.backward(inputs=[*encoder.parameters()])"
-            ),
+        _train_private(_SPY_LOSS, _ENCODER_LOSS, _ONE_AIMED): (
             "The spy's gradient is right, but the backward pass of `spy_loss` also leaks into "
-            "the encoder's. Aim that one with `inputs=` too, or take turns.",
+            "the encoder's. Aim that one with `inputs=` too, or take turns."
         ),
-        Mistake(
-            _train_private(
-                _DETACHED_SPY_LOSS,
-                _SPY_TURN,
-                "encoder_loss = F.mse_loss(codes, targets)",
-                _ENCODER_TURN,
-            ),
+        _train_private(_DETACHED_SPY_LOSS, _SPY_TURN, _MATCHING_LOSS, _ENCODER_TURN): (
             "Too much is detached: the spy's loss no longer reaches the encoder, which therefore "
-            "never learns to hide the secret.",
+            "never learns to hide the secret."
         ),
-    ),
+    },
 )
 
 
@@ -236,31 +223,26 @@ PPO = Repair(
         "There are two. Compute both once, under `torch.no_grad()`.",
     ),
     trial=_ppo_trial,
-    mistakes=(
-        Mistake(
-            _ppo_epochs(_without_graph(_ADVANTAGES), _without_graph(_OLD)),
+    mistakes={
+        _ppo_epochs(_without_graph(_ADVANTAGES), _without_graph(_OLD)): (
             "`old` is recomputed in each epoch, so the ratio is always 1 and the clipping never "
-            "engages. Compute it once, before the loop.",
+            "engages. Compute it once, before the loop."
         ),
-        Mistake(
-            _ppo_epochs([], _without_graph(_OLD, _ADVANTAGES)),
+        _ppo_epochs([], _without_graph(_OLD, _ADVANTAGES)): (
             "`old` and `advantages` are recomputed in each epoch, so they no longer describe the "
-            "batch as it was collected, and the ratio is always 1. Compute them once.",
+            "batch as it was collected, and the ratio is always 1. Compute them once."
         ),
-        Mistake(
-            _ppo_epochs([], [_OLD, _ADVANTAGES]),
+        _ppo_epochs([], [_OLD, _ADVANTAGES]): (
             "`old` is recomputed with its graph, so its gradient cancels the new one, and the "
-            "policy learns nothing. Compute `old` and `advantages` once, with no graph.",
+            "policy learns nothing. Compute `old` and `advantages` once, with no graph."
         ),
-        Mistake(
-            _ppo_epochs(_without_graph(_OLD), [_ADVANTAGES]),
+        _ppo_epochs(_without_graph(_OLD), [_ADVANTAGES]): (
             "`advantages` has a graph, so the policy's loss leaks into the critic, which is "
-            "rewarded for guessing low. Compute it once, with no graph.",
+            "rewarded for guessing low. Compute it once, with no graph."
         ),
-        Mistake(
-            _ppo_epochs(_without_graph(_OLD), _without_graph(_ADVANTAGES)),
+        _ppo_epochs(_without_graph(_OLD), _without_graph(_ADVANTAGES)): (
             "`advantages` is recomputed in each epoch, from a critic that has since seen this "
-            "batch's rewards. Here it should stay as it was when the batch was collected.",
+            "batch's rewards. Here it should stay as it was when the batch was collected."
         ),
-    ),
+    },
 )

@@ -25,9 +25,9 @@ def _prediction(exercise: Predict) -> markup.Shown:
     text = [program] if program else []
     for letter, option in exercise.lettered.items():
         verdict = exercise.judge(letter)
-        label = markup.inline(f"**{letter}.** {option.text}")
+        label = markup.inline(f"**{letter}.** {option}")
         html += markup.choice(label, _reply(verdict), _credit(exercise.name, verdict))
-        text.append(f"{letter}. {option.text}")
+        text.append(f"{letter}. {option}")
     html += _hints(exercise)
     return _clickable("Predict: click an answer", exercise, html, "\n".join(text))
 
