@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from random import Random
 
 from ..exercises import Audit, Exercise
-from .repair import batches_of, model_lines, training_repair
-from .variation import LAYERS, STATES, VALUES, Variation, block
+from .repair import batches_of, model_lines, training_loop, training_repair
+from .variation import LAYERS, STATES, VALUES, Variation
 
 TITLE = "Audit a training loop"
 # None of the other assignments uses these, so they can be joined whatever the seed.
@@ -111,47 +111,39 @@ def exercises(rng: Random) -> list[Exercise]:
             written = places[place].faulty if place in faults else places[place].sound
             return [*written, *logs.get(place, [])]
 
-        return block(
-            f"def {name}(model, optimizer, batches):",
-            [
-                f"{scale} = torch.ones({width})",
-                "log = []",
-                "for inputs, targets in batches:",
-                [
-                    f"{base} = model.{stem}(inputs)",
-                    f"{base} /= {temperature}",
-                    f"{base} = {stem_squash}({base})",
-                    *lines("gate"),
-                    *lines("skip"),
-                    *lines("votes"),
-                    f"{pooled} = {gain} * {votes} + {hidden} / {scale}",
-                    f"errors = model.{head}({pooled})",
-                    "errors -= targets",
-                    "loss = errors.square().mean()",
-                    "",
-                    'entry = {"loss": loss.item()}',
-                    *(line for place in after_loss for line in lines(place)),
-                    "log.append(entry)",
-                    "",
-                    "optimizer.zero_grad()",
-                    "loss.backward()",
-                    "optimizer.step()",
-                    *([] if "shrink" in faults else [shrinking]),
-                ],
-                "return log",
-            ],
-        )
+        body = [
+            f"{base} = model.{stem}(inputs)",
+            f"{base} /= {temperature}",
+            f"{base} = {stem_squash}({base})",
+            *lines("gate"),
+            *lines("skip"),
+            *lines("votes"),
+            f"{pooled} = {gain} * {votes} + {hidden} / {scale}",
+            f"errors = model.{head}({pooled})",
+            "errors -= targets",
+            "loss = errors.square().mean()",
+            "",
+            'entry = {"loss": loss.item()}',
+            *(line for place in after_loss for line in lines(place)),
+            "log.append(entry)",
+            "",
+            "optimizer.zero_grad()",
+            "loss.backward()",
+            "optimizer.step()",
+            *([] if "shrink" in faults else [shrinking]),
+        ]
+        return training_loop(name, [f"{scale} = torch.ones({width})"], body, log="log")
 
     square = dict.fromkeys([gater, body, voter], (width, width))
     shapes = {stem: (inputs, width), **square, head: (width, targets)}
     repair = training_repair(
-        "Mend the three faults",
         name,
-        PROMPT.format(head=head, scale=scale),
-        program([*raising, hushed]),
-        program([]),
         [*model_lines(shapes), batches_of(batch, inputs, targets)],
-        " ".join(places[place].why for place in [*raising, hushed]),
+        title="Mend the three faults",
+        prompt=PROMPT.format(head=head, scale=scale),
+        starter=program([*raising, hushed]),
+        solution=program([]),
+        explanation=" ".join(places[place].why for place in [*raising, hushed]),
     )
     culprits = [places[place].faulty[-1] for place in raising]
     unseen = places[hushed].faulty[-1]

@@ -5,7 +5,16 @@ from __future__ import annotations
 from random import Random
 
 from ..exercises import Choice, Exercise, Locate
-from .variation import LAYERS, STATES, VALUES, Variation, block, stages
+from .variation import (
+    LAYERS,
+    STATES,
+    VALUES,
+    Variation,
+    block,
+    draw_stack,
+    in_series,
+    linear_layers,
+)
 
 TITLE = "Read and locate"
 
@@ -43,15 +52,8 @@ def exercises(rng: Random) -> list[Exercise]:
     return [make(Variation(rng)) for make in makers]
 
 
-def question(
-    vary: Variation,
-    title: str,
-    purpose: str,
-    program: str,
-    tensors: dict[str, list[int]],
-    stale: str,
-    fix: str,
-) -> Locate:
+def choices(vary: Variation, tensors: dict[str, list[int]], stale: str, fix: str) -> list[Choice]:
+    """Ask which of the tensors, given with their shapes, is the stale one, and what mends it."""
     which_tensor = Choice(
         title="tensor",
         prompt="Which tensor does the message describe?",
@@ -70,29 +72,27 @@ def question(
         right=fix,
         wrong=dict(vary.rng.sample(list(FALSE_FIXES.items()), 3)) | UNSUITED[fix],
     )
-    return Locate(title=title, prompt=purpose, program=program, choices=(which_tensor, which_fix))
-
-
-def linear_layers(layers: list[str], widths: list[int]) -> list[str]:
-    return [f"{name} = nn.Linear({widths[i]}, {widths[i + 1]})" for i, name in enumerate(layers)]
+    return [which_tensor, which_fix]
 
 
 def late_write(vary: Variation) -> Locate:
     layers = vary.names(LAYERS, vary.rng.choice([3, 4]))
     batch, *widths = vary.sizes(len(layers) + 2)
-    chain, faulty = stages(vary, "inputs", layers, widths[1:])
+    stack = draw_stack(vary, layers, widths[1:])
     program = block(
-        *linear_layers(layers, widths),
+        *linear_layers(in_series(layers, widths)),
         f"inputs = torch.randn({batch}, {widths[0]})",
         "",
-        *(line for stage in chain for line in stage.broken),
-        f"loss = {chain[-1].value}.square().mean()",
+        *stack.broken,
+        f"loss = {stack.values[-1]}.square().mean()",
         "loss.backward()",
     )
-    tensors = {s.value: [batch, width] for s, width in zip(chain, widths[1:], strict=True)}
-    purpose = "This network adjusts the values of each layer in place, to save memory."
-    return question(
-        vary, "Layers that work in place", purpose, program, tensors, faulty.value, NEW_TENSOR
+    tensors = {name: [batch, width] for name, width in zip(stack.values, widths[1:], strict=True)}
+    return Locate(
+        title="Layers that work in place",
+        prompt="This network adjusts the values of each layer in place, to save memory.",
+        program=program,
+        choices=choices(vary, tensors, stack.stale, NEW_TENSOR),
     )
 
 
@@ -109,7 +109,7 @@ def early_update(vary: Variation) -> Locate:
     # Backward needs neither a bias nor, as the inputs take no gradient, the first weight.
     writes = [f"{victim}.weight", f"{layers[0]}.weight", f"{bystander}.bias"]
     program = block(
-        *linear_layers(layers, widths),
+        *linear_layers(in_series(layers, widths)),
         f"inputs = torch.randn({batch}, {widths[0]})",
         "",
         *(
@@ -122,9 +122,11 @@ def early_update(vary: Variation) -> Locate:
         "loss.backward()",
     )
     tensors = {f"{name}.weight": [widths[i + 1], widths[i]] for i, name in enumerate(layers)}
-    purpose = "Some parameters of this network are kept small by hand, once per training step."
-    return question(
-        vary, "Parameters kept small", purpose, program, tensors, f"{victim}.weight", MOVE_WRITE
+    return Locate(
+        title="Parameters kept small",
+        prompt="Some parameters of this network are kept small by hand, once per training step.",
+        program=program,
+        choices=choices(vary, tensors, f"{victim}.weight", MOVE_WRITE),
     )
 
 
@@ -160,15 +162,11 @@ def linked_steps(vary: Variation) -> Locate:
         ],
     )
     tensors = {f"{layer}.weight": [width, inputs + width] for layer, _, width in parts}
-    purpose = "Three fading memories follow a stream. The weights are updated after each reading."
-    return question(
-        vary,
-        "Three fading memories",
-        purpose,
-        program,
-        tensors,
-        f"{layers[faulty]}.weight",
-        DETACH_STATE,
+    return Locate(
+        title="Three fading memories",
+        prompt="Three fading memories follow a stream. The weights are updated after each reading.",
+        program=program,
+        choices=choices(vary, tensors, f"{layers[faulty]}.weight", DETACH_STATE),
     )
 
 
@@ -189,7 +187,7 @@ def refilled_buffer(vary: Variation) -> Locate:
         return f"{name} = {fresh}"
 
     program = block(
-        *linear_layers([first, second], widths),
+        *linear_layers(in_series([first, second], widths)),
         *(f"{name} = torch.zeros({', '.join(map(str, shape))})" for name, shape in tensors.items()),
         "",
         "total = 0",
@@ -204,5 +202,9 @@ def refilled_buffer(vary: Variation) -> Locate:
         ],
         "total.backward()",
     )
-    purpose = "This loop adds up the losses of several small batches before one backward pass."
-    return question(vary, "Losses added up", purpose, program, tensors, faulty, NEW_TENSOR)
+    return Locate(
+        title="Losses added up",
+        prompt="This loop adds up the losses of several small batches before one backward pass.",
+        program=program,
+        choices=choices(vary, tensors, faulty, NEW_TENSOR),
+    )

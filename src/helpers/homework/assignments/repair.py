@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 from random import Random
+from typing import Any
 
 from ..exercises import Exercise, Repair
-from .variation import LAYERS, STATES, VALUES, Variation, block, stages
+from .variation import (
+    LAYERS,
+    STATES,
+    VALUES,
+    Variation,
+    block,
+    draw_stack,
+    in_series,
+    linear_layers,
+)
 
 TITLE = "Repair"
 
 TRAINING_VERBS = "train fit tune teach adapt calibrate"
+TRIAL = "def trial(answer, device):"
 
 
 def exercises(rng: Random) -> list[Exercise]:
@@ -21,68 +32,33 @@ def exercises(rng: Random) -> list[Exercise]:
     return [make(Variation(rng), name) for make, name in zip(makers, names, strict=True)]
 
 
-def model_lines(layers: dict[str, tuple[int, int]]) -> list[str]:
+def model_lines(shapes: dict[str, tuple[int, int]]) -> list[str]:
     """Return the lines that build `model`, given each layer's inputs and outputs."""
-    return [
-        "model = nn.Module()",
-        *(f"model.{name} = nn.Linear{widths}" for name, widths in layers.items()),
+    return ["model = nn.Module()", *linear_layers(shapes, "model.")]
+
+
+def forward_repair(name: str, data: list[str], **fields: Any) -> Repair:
+    """Add the example and the trial of a function of `model` and `inputs`, which `data` builds."""
+    trial = [
+        "outputs = answer(model, inputs)",
+        "(outputs * torch.randn(outputs.shape)).sum().backward()",
+        "return Outcome(outputs=outputs, gradients=model)",
     ]
+    example = block(*data, f"{name}(model, inputs).square().sum().backward()")
+    return Repair(example=example, trial=block(TRIAL, data + trial), **fields)
 
 
-def forward_repair(
-    title: str,
-    name: str,
-    prompt: str,
-    starter: str,
-    solution: str,
-    data: list[str],
-    explanation: str,
-) -> Repair:
-    """Finish an exercise whose function takes `model` and `inputs`, and returns a tensor."""
-    return Repair(
-        title=title,
-        prompt=prompt,
-        starter=starter,
-        solution=solution,
-        example=block(*data, f"{name}(model, inputs).square().sum().backward()"),
-        trial=block(
-            "def trial(answer, device):",
-            [
-                *data,
-                "outputs = answer(model, inputs)",
-                "(outputs * torch.randn(outputs.shape)).sum().backward()",
-                "return Outcome(outputs=outputs, gradients=model)",
-            ],
-        ),
-        explanation=explanation,
-    )
-
-
-def training_repair(
-    title: str,
-    name: str,
-    prompt: str,
-    starter: str,
-    solution: str,
-    data: list[str],
-    explanation: str,
-    mistakes: dict[str, str] | None = None,
-) -> Repair:
-    """Finish an exercise whose function takes `model`, `optimizer` and `batches`."""
+def training_repair(name: str, data: list[str], **fields: Any) -> Repair:
+    """Add the example and the trial of a `training_loop`. `data` builds `model` and `batches`."""
     data = [*data, "optimizer = torch.optim.SGD(model.parameters(), lr=0.3)"]
-    return Repair(
-        title=title,
-        prompt=prompt,
-        starter=starter,
-        solution=solution,
-        example=block(*data, f"{name}(model, optimizer, batches)"),
-        trial=block(
-            "def trial(answer, device):",
-            [*data, "return Outcome(outputs=answer(model, optimizer, batches), weights=model)"],
-        ),
-        mistakes=mistakes,
-        explanation=explanation,
-    )
+    trial = ["return Outcome(outputs=answer(model, optimizer, batches), weights=model)"]
+    example = block(*data, f"{name}(model, optimizer, batches)")
+    return Repair(example=example, trial=block(TRIAL, data + trial), **fields)
+
+
+def training_loop(name: str, before: list[str], body: list[str], log: str = "losses") -> str:
+    loop = [*before, f"{log} = []", "for inputs, targets in batches:", body, f"return {log}"]
+    return block(f"def {name}(model, optimizer, batches):", loop)
 
 
 def batches_of(batch: int, inputs: int, targets: int) -> str:
@@ -93,21 +69,19 @@ def batches_of(batch: int, inputs: int, targets: int) -> str:
 def late_write(vary: Variation, name: str) -> Repair:
     layers = vary.names(LAYERS, 3)
     batch, *widths = vary.sizes(5)
-    chain, faulty = stages(vary, "inputs", [f"model.{layer}" for layer in layers], widths[1:])
-    head, tail = f"def {name}(model, inputs):", f"return {chain[-1].value}"
+    stack = draw_stack(vary, [f"model.{layer}" for layer in layers], widths[1:])
+    head, tail = f"def {name}(model, inputs):", f"return {stack.values[-1]}"
     return forward_repair(
-        "Mend a stack of layers",
         name,
-        "This function returns the right values, but backward through them fails. Keep the "
+        [*model_lines(in_series(layers, widths)), f"inputs = torch.randn({batch}, {widths[0]})"],
+        title="Mend a stack of layers",
+        prompt="This function returns the right values, but backward through them fails. Keep the "
         "values, and make every layer receive its right gradient.",
-        block(head, [*(line for stage in chain for line in stage.broken), tail]),
-        block(head, [*(line for stage in chain for line in stage.mended), tail]),
-        [
-            *model_lines({layer: (widths[i], widths[i + 1]) for i, layer in enumerate(layers)}),
-            f"inputs = torch.randn({batch}, {widths[0]})",
-        ],
-        f"The activation saves `{faulty.value}`, so the write after it must go to a new tensor. "
-        "The other writes come before their activations, and overwrite nothing that is saved.",
+        starter=block(head, [*stack.broken, tail]),
+        solution=block(head, [*stack.mended, tail]),
+        explanation=f"The activation saves `{stack.stale}`, so the write after it must go to a new "
+        "tensor. The other writes come before their activations, and overwrite nothing that is "
+        "saved.",
     )
 
 
@@ -118,24 +92,13 @@ def rollout(vary: Variation, name: str) -> Repair:
     keep, rate = vary.fraction(), vary.fraction()
     new_value = f"{keep} * {state} + {rate} * {change}"
     store = f"{path}.append({state}.clone())"
+    mixed = f"{change} = {vary.squashing()}(model.{drive}(reading) + model.{feedback}({state}))"
 
     def program(update: list[str], *before: str) -> str:
-        return block(
-            f"def {name}(model, inputs):",
-            [
-                f"{state} = inputs.new_zeros(inputs.shape[1], {width})",
-                *before,
-                f"{path} = []",
-                "for t, reading in enumerate(inputs):",
-                [
-                    f"{change} = {squash}(model.{drive}(reading) + model.{feedback}({state}))",
-                    *update,
-                ],
-                f"return torch.stack({path})",
-            ],
-        )
+        start = [f"{state} = inputs.new_zeros(inputs.shape[1], {width})", *before, f"{path} = []"]
+        loop = block("for t, reading in enumerate(inputs):", [mixed, *update])
+        return block(f"def {name}(model, inputs):", [*start, loop, f"return torch.stack({path})"])
 
-    squash = vary.squashing()
     starter = vary.rng.choice(
         [
             program([f"{state} *= {keep}", f"{state} += {rate} * {change}", store]),
@@ -147,19 +110,18 @@ def rollout(vary: Variation, name: str) -> Repair:
             ),
         ]
     )
+    shapes = {drive: (inputs, width), feedback: (width, width)}
     return forward_repair(
-        "Mend a recurrence",
         name,
-        f"This function returns the right `{state}` for every time step, but backward through the "
-        "result fails. Keep the values. Gradients must flow back through all the time steps.",
-        starter,
-        program([f"{state} = {new_value}", f"{path}.append({state})"]),
-        [
-            *model_lines({drive: (inputs, width), feedback: (width, width)}),
-            f"inputs = torch.randn(5, {batch}, {inputs})",
-        ],
-        f"Every time step saves its `{state}` and its `{change}`, so each needs its own tensors. "
-        "Building a new tensor costs no more than backward has to keep anyway.",
+        [*model_lines(shapes), f"inputs = torch.randn(5, {batch}, {inputs})"],
+        title="Mend a recurrence",
+        prompt=f"This function returns the right `{state}` for every time step, but backward "
+        "through the result fails. Keep the values. Gradients must flow back through all the time "
+        "steps.",
+        starter=starter,
+        solution=program([f"{state} = {new_value}", f"{path}.append({state})"]),
+        explanation=f"Every time step saves its `{state}` and its `{change}`, so each needs its "
+        "own tensors. Building a new tensor costs no more than backward has to keep anyway.",
     )
 
 
@@ -176,46 +138,36 @@ def linked_steps(vary: Variation, name: str) -> Repair:
     linked = vary.rng.sample(states, vary.rng.choice([1, 2]))
 
     def program(carry: str, backward: str = "loss.backward()") -> str:
-        return block(
-            f"def {name}(model, optimizer, batches):",
-            [
-                *(f"{state} = torch.zeros({batch}, {width})" for _, state, width in parts),
-                "losses = []",
-                "for inputs, targets in batches:",
-                [
-                    *updates,
-                    f"guess = model.{head}(torch.cat([{', '.join(states)}], dim=1))",
-                    "loss = F.mse_loss(guess, targets)",
-                    "optimizer.zero_grad()",
-                    backward,
-                    "optimizer.step()",
-                    "losses.append(loss.item())",
-                    *(
-                        f"{state} = {fade} * "
-                        + (carry if state in linked else "{}.detach()").format(state)
-                        for state, fade in fades.items()
-                    ),
-                ],
-                "return losses",
-            ],
-        )
+        start = [f"{state} = torch.zeros({batch}, {width})" for _, state, width in parts]
+        body = [
+            *updates,
+            f"guess = model.{head}(torch.cat([{', '.join(states)}], dim=1))",
+            "loss = F.mse_loss(guess, targets)",
+            "optimizer.zero_grad()",
+            backward,
+            "optimizer.step()",
+            "losses.append(loss.item())",
+        ]
+        for state, fade in fades.items():
+            carried = carry if state in linked else "{}.detach()"
+            body.append(f"{state} = {fade} * {carried.format(state)}")
+        return training_loop(name, start, body)
 
+    backward = vary.rng.choice(["loss.backward()", "loss.backward(retain_graph=True)"])
+    dropped = program("torch.zeros_like({})")
     shapes = {layer: (inputs + width, width) for layer, _, width in parts}
     return training_repair(
-        "Mend a loop over a stream",
         name,
-        "The batches are consecutive readings of one stream, and three fading memories carry its "
-        "past. Their values must pass from batch to batch, while gradients stay within a batch. "
-        "Take one optimizer step per batch, and return the losses.",
-        program("{}", vary.rng.choice(["loss.backward()", "loss.backward(retain_graph=True)"])),
-        program("{}.detach()"),
-        [
-            *model_lines({**shapes, head: (sum(widths), targets)}),
-            batches_of(batch, inputs, targets),
-        ],
-        f"Detach {' and '.join(f'`{state}`' for state in linked)} as well. Then no backward pass "
-        "reaches into the step before, and `retain_graph` has nothing to do.",
-        {program("torch.zeros_like({})"): "A memory is dropped: every batch starts it from zeros."},
+        [*model_lines(shapes | {head: (sum(widths), targets)}), batches_of(batch, inputs, targets)],
+        title="Mend a loop over a stream",
+        prompt="The batches are consecutive readings of one stream, and three fading memories "
+        "carry its past. Their values must pass from batch to batch, while gradients stay within a "
+        "batch. Take one optimizer step per batch, and return the losses.",
+        starter=program("{}", backward),
+        solution=program("{}.detach()"),
+        explanation=f"Detach {' and '.join(f'`{state}`' for state in linked)} as well. Then no "
+        "backward pass reaches into the step before, and `retain_graph` has nothing to do.",
+        mistakes={dropped: "A memory is dropped: every batch starts it from zeros."},
     )
 
 
@@ -246,26 +198,19 @@ def early_update(vary: Variation, name: str) -> Repair:
     )
 
     def program(*update: str) -> str:
-        return block(
-            f"def {name}(model, optimizer, batches):",
-            [
-                "losses = []",
-                "for inputs, targets in batches:",
-                [*forward, *update, "losses.append(task_loss.item())"],
-                "return losses",
-            ],
-        )
+        return training_loop(name, [], [*forward, *update, "losses.append(task_loss.item())"])
 
+    shrunk_early = program(*backward, shrink, step)
     shapes = {trunk: (inputs, width), head: (width, targets), decoder: (width, inputs)}
     return training_repair(
-        "Mend a loop with two losses",
         name,
-        "Each batch should give one optimizer step on the sum of the two losses, after which "
-        f"`model.{shrunk}.weight` is shrunk. Make it do that, and return the task losses.",
-        program(*broken),
-        program("(task_loss + side_loss).backward()", step, shrink),
         [*model_lines(shapes), batches_of(batch, inputs, targets)],
-        "Backward needs the weights that the forward pass used, so every write to them waits "
-        "until all the gradients are in.",
-        {program(*backward, shrink, step): "The weight is shrunk before the step, not after it."},
+        title="Mend a loop with two losses",
+        prompt="Each batch should give one optimizer step on the sum of the two losses, after "
+        f"which `model.{shrunk}.weight` is shrunk. Make it do that, and return the task losses.",
+        starter=program(*broken),
+        solution=program("(task_loss + side_loss).backward()", step, shrink),
+        explanation="Backward needs the weights that the forward pass used, so every write to them "
+        "waits until all the gradients are in.",
+        mistakes={shrunk_early: "The weight is shrunk before the step, not after it."},
     )

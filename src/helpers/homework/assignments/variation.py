@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from random import Random
+from textwrap import indent
 from typing import TypeAlias
 
 LAYERS = (
@@ -58,22 +60,21 @@ class Variation:
 
 
 @dataclass(frozen=True)
-class Stage:
-    """A layer, an activation and a write. The write is harmless if it comes first."""
+class Stack:
+    """Layers that look alike, each with an activation and a write. One write comes too late."""
 
-    value: str
+    values: list[str]  # the name of each layer's result
+    stale: str
     broken: list[str]
     mended: list[str]
 
 
-def stages(
-    vary: Variation, source: str, layers: list[str], widths: list[int]
-) -> tuple[list[Stage], Stage]:
-    """Return a chain of stages that look alike, and the one whose write comes too late."""
+def draw_stack(vary: Variation, layers: list[str], widths: list[int]) -> Stack:
     faulty = vary.rng.randrange(len(layers))
     values = vary.names(VALUES, len(layers))
-    chain = []
-    for index, (layer, value, width) in enumerate(zip(layers, values, widths, strict=True)):
+    broken, mended = [], []
+    source = "inputs"
+    for layer, value, width in zip(layers, values, widths, strict=True):
         amount, column = vary.fraction(), vary.rng.randrange(1, width - 1)
         write, new_tensor = vary.rng.choice(
             [
@@ -86,23 +87,28 @@ def stages(
         )
         start = f"{value} = {layer}({source})"
         activate = f"{value} = {vary.rng.choice(ACTIVATIONS).format(value)}"
-        if index == faulty:
-            mend = (
-                [f"{value} = {new_tensor}"] if new_tensor else [f"{value} = {value}.clone()", write]
-            )
-            chain.append(Stage(value, [start, activate, write], [start, activate, *mend]))
+        if value == values[faulty]:
+            broken += [start, activate, write]
+            in_a_copy = [f"{value} = {value}.clone()", write]
+            mended += [start, activate, *([f"{value} = {new_tensor}"] if new_tensor else in_a_copy)]
         else:
-            chain.append(Stage(value, [start, write, activate], [start, write, activate]))
+            broken += [start, write, activate]
+            mended += [start, write, activate]
         source = value
-    return chain, chain[faulty]
+    return Stack(values, values[faulty], broken, mended)
+
+
+def in_series(layers: list[str], widths: list[int]) -> dict[str, tuple[int, int]]:
+    """Return the inputs and outputs of layers that each feed the next."""
+    return dict(zip(layers, pairwise(widths), strict=True))
+
+
+def linear_layers(shapes: Mapping[str, tuple[int, int]], owner: str = "") -> list[str]:
+    return [f"{owner}{name} = nn.Linear{shape}" for name, shape in shapes.items()]
 
 
 def block(*lines: Lines) -> str:
     """Join lines into source text. A list is the indented body of the line before it."""
     return "\n".join(
-        line if isinstance(line, str) else "\n".join(indented(block(*line))) for line in lines
+        line if isinstance(line, str) else indent(block(*line), "    ") for line in lines
     )
-
-
-def indented(text: str) -> list[str]:
-    return [f"    {line}" if line else "" for line in text.splitlines()]
