@@ -21,9 +21,10 @@ if find_spec("otter") is None:
 
 @pytest.fixture(scope="session")
 def worker():
+    from autograd_clinic.homework.running.limits import Limits
     from autograd_clinic.homework.running.worker import Worker
 
-    with closing(Worker()) as worker:
+    with closing(Worker(Limits())) as worker:
         yield worker
 
 
@@ -32,9 +33,12 @@ def share_worker(worker):
     """Return a function that has the commands use one warm process, as each costs seconds."""
 
     def share(patch):
-        lent = SimpleNamespace(run=worker.run, close=lambda: None)
-        patch.setattr("autograd_clinic.homework.build.Worker", lambda: lent)
-        patch.setattr("autograd_clinic.homework.grading.batch.Worker", lambda: lent)
+        def lend(limits):
+            patch.setattr(worker, "limits", limits)
+            return SimpleNamespace(run=worker.run, close=lambda: None)
+
+        patch.setattr("autograd_clinic.homework.grading.submission.Worker", lend)
+        patch.setattr("autograd_clinic.homework.grading.batch.Worker", lend)
         patch.setattr("autograd_clinic.homework.grading.batch.MAX_WORKERS", 1)
 
     return share

@@ -11,7 +11,7 @@ from autograd_clinic.course.judging.source import define, execute
 from autograd_clinic.homework.assignments import NAMES, audit, locate, repair
 from autograd_clinic.homework.build import compose
 from autograd_clinic.homework.building.editions import notebook
-from autograd_clinic.homework.building.questions import stale_finding
+from autograd_clinic.homework.building.questions import stale_lines
 from autograd_clinic.homework.key import Behaviour, Label
 from autograd_clinic.homework.running.judge_process import judge_version
 from autograd_clinic.homework.running.student_process import try_out
@@ -97,7 +97,8 @@ def test_the_right_tensor_is_the_one_in_pytorchs_message(seed):
         assert described not in map(shape, which.wrong.values())
 
         # The key's lines come from the diagnosis. Without the write, PyTorch must be content.
-        (write,) = {site.text.strip() for site in stale_finding(exercise.program).written_at}
+        lines = exercise.program.splitlines()
+        (write,) = {lines[number - 1].strip() for number in stale_lines(exercise.program)[1]}
         execute(exercise.program.replace(write, "pass"))
 
 

@@ -3,13 +3,12 @@
 import io
 import re
 import textwrap
-from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from autograd_clinic.homework.grading.submission import grade_uploads
+from autograd_clinic.homework.grading.submission import grade_alone, grade_uploads
 from autograd_clinic.homework.key import read_key
 from autograd_clinic.homework.marks import TOO_SLOW
 from autograd_clinic.homework.running import student_process
@@ -45,12 +44,13 @@ DRAFT = starting_with("print('here')", STARTER)
 
 
 @pytest.fixture
-def grade(worker):
+def grade(worker, monkeypatch):
     """Return the total, and all that a person is asked."""
 
     def run(*cells, files=None, limits=Limits()):  # noqa: B008
         files = files or {"a.ipynb": notebook(*cells)}
-        result = grade_uploads(uploads(files), KEY, KEY, limits, worker)
+        monkeypatch.setattr(worker, "limits", limits)
+        result = grade_uploads(uploads(files), KEY, KEY, worker)
         return result.total, " ".join([*result.doubts, *result.question_doubts.values()])
 
     return run
@@ -260,8 +260,7 @@ def test_grading_works_where_no_process_can_be_forked(tmp_path, monkeypatch):
         "import sys, torch\ntorch.accelerator.is_available = lambda: '-m' in sys.orig_argv"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    with closing(Worker()) as worker:
-        result = grade_uploads(uploads({"a.ipynb": notebook(RIGHT)}), KEY, KEY, Limits(), worker)
+    result = grade_alone(uploads({"a.ipynb": notebook(RIGHT)}), KEY, Limits())
     assert (result.total, result.doubts) == (5, [])
 
 
@@ -274,7 +273,7 @@ def test_shell_commands_are_passed_over_in_every_spelling(grade, tmp_path):
 
 
 def test_a_task_that_an_interruption_ends_is_no_crash_to_be_kept(tmp_path):
-    worker = Worker()
+    worker = Worker(Limits())
 
     def last_words():
         worker.close()
@@ -283,4 +282,4 @@ def test_a_task_that_an_interruption_ends_is_no_crash_to_be_kept(tmp_path):
     process = SimpleNamespace(stdin=io.StringIO(), stdout=SimpleNamespace(readline=last_words))
     worker._started = lambda: process
     with pytest.raises(KeyboardInterrupt):
-        worker.run("judge", tmp_path, Limits())
+        worker.run("judge", tmp_path)

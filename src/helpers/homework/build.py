@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import importlib
+import io
 import re
 import runpy
-import shutil
-import tempfile
 import traceback
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from random import Random
@@ -20,23 +19,22 @@ from typing import Any
 from tqdm import tqdm
 
 from . import assignments
-from .building.autograder import write_autograder
+from .building.autograder import autograder
 from .building.editions import notebook, plural, rubric
 from .building.questions import Section, Setter
 from .building.visible_tests import SETUP
 from .errors import HomeworkError
-from .grading.submission import grade_uploads
+from .grading.submission import grade_alone
 from .key import KEY_FILE, Essay, Key
 from .lms.gradebook import Gradebook, people, read_roster
 from .lms.matching import Person, plain_id, squash
 from .lms.returns import moodle_path, zipped
-from .lms.submissions import files_in_folder
+from .lms.submissions import Upload
 from .results.corrections import CORRECTIONS_FILE, template
-from .running.judge_process import check_key
+from .running.judge_process import check_question
 from .running.limits import Limits
-from .running.worker import Worker
 
-MOODLE_HANDOUTS = "instructor/handouts-for-moodle.zip"
+AUTOGRADER, MOODLE_HANDOUTS = "instructor/autograder.zip", "instructor/handouts-for-moodle.zip"
 
 
 def build(sources: Sequence[str], seed: str, out: Path, roster: Path | None = None) -> str:
@@ -50,9 +48,10 @@ def build(sources: Sequence[str], seed: str, out: Path, roster: Path | None = No
     key, sections = compose(sources, seed)
     name = Path(sources[0]).stem
     common = f"instructor/{name}-spare.ipynb" if class_list else f"student/{name}.ipynb"
+    solution = notebook(key, sections, solved=True).encode()
     files = {
         common: notebook(key, sections, solved=False).encode(),
-        f"instructor/{name}-solution.ipynb": notebook(key, sections, solved=True).encode(),
+        f"instructor/{name}-solution.ipynb": solution,
         "instructor/rubric.md": rubric(key).encode(),
         "instructor/seed.txt": f"{seed}\n".encode(),
         f"instructor/{CORRECTIONS_FILE}": template(),
@@ -60,17 +59,12 @@ def build(sources: Sequence[str], seed: str, out: Path, roster: Path | None = No
     if class_list:
         key, handouts = with_variants(key, sources, seed, class_list)
         files |= handouts
-    files[f"instructor/{KEY_FILE}"] = key.to_json().encode()
+    prove_solution(key, Upload((f"{name}-solution.ipynb",), lambda: io.BytesIO(solution)))
+    files |= {f"instructor/{KEY_FILE}": key.to_json().encode(), AUTOGRADER: autograder(key)}
     # Only an assignment that is whole, and has been shown to work, reaches `out`.
-    with tempfile.TemporaryDirectory() as scratch:
-        draft = Path(scratch)
-        for file, data in files.items():
-            (draft / file).parent.mkdir(exist_ok=True)
-            (draft / file).write_bytes(data)
-        prove_solution(key, draft / "instructor")
-        write_autograder(key, draft / "instructor" / "autograder.zip")
-        for folder in draft.iterdir():
-            shutil.copytree(folder, out / folder.name)
+    for file, data in files.items():
+        (out / file).parent.mkdir(parents=True, exist_ok=True)
+        (out / file).write_bytes(data)
     each = f"{out / 'student'}, with {plural(len(key.variants), 'notebook')}: one for each student"
     lines = [
         f"{key.title}: {plural(len(key.questions), 'question')}, {plural(key.points, 'point')}. "
@@ -78,7 +72,7 @@ def build(sources: Sequence[str], seed: str, out: Path, roster: Path | None = No
         f"Hand out:      {each if class_list else out / common}",
         *([f"  on Moodle:   {out / MOODLE_HANDOUTS}"] if MOODLE_HANDOUTS in files else []),
         f"Keep private:  {out / 'instructor'}, with the solution, rubric, key and seed",
-        f"Gradescope:    {out / 'instructor' / 'autograder.zip'}",
+        f"Gradescope:    {out / AUTOGRADER}",
     ]
     return "\n".join(lines)
 
@@ -100,8 +94,7 @@ def with_variants(
         # Moodle numbers its participants afresh for each assignment.
         owner = Person(0, person.name, person.id * (roster.system == "canvas"), person.logins)
         # An exercise that draws nothing from the seed is the same for all, but its edition is not.
-        edition = hashlib.sha256(f"{variant.edition}/{identity}".encode()).hexdigest()[:12]
-        variants.append(replace(variant, owner=owner, edition=edition))
+        variants.append(replace(variant, owner=owner, edition=tag(f"{variant.edition}/{identity}")))
         handout = notebook(variants[-1], sections, solved=False).encode()
         parts = [person.name, identity] if namesakes[squash(person.name)] > 1 else [person.name]
         stem = "_".join(re.sub(r"[\W_]+", "-", part).strip("-")[:60] for part in parts)
@@ -162,17 +155,21 @@ def compose(sources: Sequence[str], seed: str) -> tuple[Key, list[Section]]:
     for question in questions:
         if not all(isinstance(i.points, int | float) and i.points > 0 for i in question.rubric):
             raise HomeworkError(f"The points for {question.title!r} must be a number above 0.")
-    # The edition is printed in the handout, so it is made only of what the handout shows.
-    handout = "".join(cell.source for section in sections for cell in section.cells)
     key = Key(
         title=titles[0],
-        edition=hashlib.sha256(handout.encode()).hexdigest()[:12],
+        # The edition is printed in the handout, so it is made only of what the handout shows.
+        edition=tag("".join(section.text for section in sections)),
         setup=SETUP,
         trial_seed=Random(f"trials/{first}/{seed}").getrandbits(31),
         questions=questions,
     )
-    check_key(key)
+    for question in questions:
+        check_question(question, key.trial_seed)
     return key, sections
+
+
+def tag(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def load(source: str) -> dict[str, Any]:
@@ -203,13 +200,9 @@ def blaming(source: str, title: str | None = None) -> Iterator[None]:
         raise HomeworkError(f"{place}{line}: {type(error).__name__}: {error}") from error
 
 
-def prove_solution(key: Key, folder: Path) -> None:
+def prove_solution(key: Key, solution: Upload) -> None:
     """Grade the solution notebook exactly as a student's would be."""
-    uploads = [
-        upload for upload in files_in_folder(folder) if upload.name.endswith("-solution.ipynb")
-    ]
-    with closing(Worker()) as worker:
-        result = grade_uploads(uploads, key, key, Limits(), worker)
+    result = grade_alone([solution], key, Limits())
     if result.total < sum(item.points for item in key.items if not isinstance(item, Essay)) - 1e-6:
         lost = [mark.reason for marks in result.marks.values() for mark in marks if not mark.earned]
         details = "\n".join([*result.doubts, *lost])

@@ -13,7 +13,6 @@ import shutil
 import stat
 import sys
 import tempfile
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -24,7 +23,7 @@ from otter.run.run_autograder import main as otter_main
 from otter.test_files import GradingResults, TestCase, TestFile
 from otter.test_files.abstract_test import TestCaseResult
 
-from .grading.submission import grade_uploads
+from .grading.submission import grade_alone
 from .key import Essay, Key, read_key
 from .lms.matching import Person, Student
 from .lms.submissions import Submission, files_in_folder
@@ -33,7 +32,6 @@ from .results.members import Member, variants_of
 from .results.pages import printable
 from .results.standings import Standing, standings
 from .running.limits import Limits
-from .running.worker import Worker
 
 UPLOADED = "uploaded"
 MOVED = "source/.moved"  # not in the submission, where a student could put one
@@ -96,17 +94,14 @@ def grade_folder(folder: Path, key: Key, users: list[dict[str, Any]]) -> Standin
     if own:  # Gradescope cannot hold a mark back, so another's variant is marked by their own key.
         key = replace(own[0], variants=own[1:])
     limits = Limits(user=STUDENT_ACCOUNT if is_moved and is_root() else None)
-    with closing(Worker()) as worker:
-        result = grade_uploads(uploads, key, key, limits, worker)
-    return standings(members, {submission.student: result}, key)[0]
+    return standings(members, {submission.student: grade_alone(uploads, key, limits)}, key)[0]
 
 
 def as_tests(standing: Standing, key: Key) -> list[MarkedTests]:
     """Return a test for each question that is not written, and one that asks for a person."""
     questions = [q for q in key.questions if not isinstance(q.rubric[0], Essay)]
     marks = {
-        q.name: standing.result.marks.get(q.name)
-        or [Mark.of(i, False, "Not graded.") for i in q.rubric]
+        q.name: standing.result.marks.get(q.name) or [Mark.lost(i, "Not graded.") for i in q.rubric]
         for q in questions
     }
     tests = [MarkedTests(name, each) for name, each in marks.items()]

@@ -15,33 +15,34 @@ from pydantic import NonNegativeFloat, TypeAdapter, ValidationError
 
 from .errors import HomeworkError
 from .lms.matching import Person
-from .partial_credit import item_per_fault
+from .partial_credit import with_item_per_fault
 
 FORMAT = 2
 KEY_FILE = "key.json"
 METADATA = "autograd_clinic"  # the entry of a notebook's metadata that holds its edition
 
 
-@dataclass(frozen=True, kw_only=True)
-class Label:
-    """A rubric item that is earned by giving a label."""
-
+@dataclass(frozen=True)
+class _Item:
     description: str
     points: NonNegativeFloat
-    variable: str
+    variable: str  # the name under which the notebook holds the answer
+
+
+@dataclass(frozen=True)
+class Label(_Item):
+    """A rubric item that is earned by giving a label."""
+
     accepted: list[str]
     at_most: int = 1  # how many labels the variable may hold
     replies: dict[str, str] = field(default_factory=dict)  # feedback for particular wrong labels
     explanation: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Behaviour:
+@dataclass(frozen=True)
+class Behaviour(_Item):
     """A rubric item that is earned by a function that behaves like the question's solution."""
 
-    description: str
-    points: NonNegativeFloat
-    variable: str
     trial: str
     # Flawed programs that also earn the item. They are compared with the version check off.
     tolerated: list[str] = field(default_factory=list)
@@ -49,13 +50,10 @@ class Behaviour:
     explanation: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Essay:
+@dataclass(frozen=True)
+class Essay(_Item):
     """A rubric item that a person marks."""
 
-    description: str
-    points: NonNegativeFloat
-    variable: str
     marked_by: Literal["a person"]
     explanation: str = ""
 
@@ -63,7 +61,7 @@ class Essay:
 Item = Label | Behaviour | Essay
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Question:
     name: str  # "q1"
     title: str
@@ -75,6 +73,11 @@ class Question:
     @property
     def points(self) -> float:
         return sum(item.points for item in self.rubric)
+
+    @property
+    def behaviours(self) -> list[Behaviour]:
+        """The items of a function to mend, which share a variable and a trial."""
+        return [item for item in self.rubric if isinstance(item, Behaviour)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +101,11 @@ class Key:
     @property
     def variables(self) -> set[str]:
         return {item.variable for item in self.items}
+
+    @property
+    def repairs(self) -> dict[str, Question]:
+        """The questions that ask for a function, by its name."""
+        return {item.variable: q for q in self.questions for item in q.behaviours}
 
     @property
     def editions(self) -> dict[str, Key]:
@@ -148,7 +156,6 @@ def read_key(path: Path) -> Key:
 def from_format_1(question: Question) -> Question:
     """Give an audit an item for each fault. Format 1 had one item for both that raise."""
     match question.rubric:
-        case [Behaviour(tolerated=[half_mended], points=points), Behaviour() as silent]:
-            items = item_per_fault(question, half_mended, silent, raising_points=points)
-            return replace(question, rubric=[*items])
+        case [Behaviour(tolerated=[half_mended], points=points), Behaviour()]:
+            return with_item_per_fault(question, half_mended, raising_points=points)
     return question

@@ -29,16 +29,12 @@ class Mark:
     misconception: Misconception | None = None
 
     @staticmethod
-    def of(
-        item: Item,
-        passed: bool,
-        reason: str,
-        *,
-        doubt: str = "",
-        misconception: Misconception | None = None,
-    ) -> Mark:
-        earned = item.points if passed else 0
-        return Mark(item.description, earned, item.points, reason, doubt, misconception)
+    def won(item: Item, reason: str = "") -> Mark:
+        return Mark(item.description, item.points, item.points, reason)
+
+    @staticmethod
+    def lost(item: Item, reason: str, doubt: str = "", belief: Misconception | None = None) -> Mark:
+        return Mark(item.description, 0, item.points, reason, doubt, belief)
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,16 @@ from itertools import combinations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .key import Behaviour, Question
+    from .key import Question
 
 
-def item_per_fault(
-    question: Question, half_mended: str, silent: Behaviour, *, raising_points: float
-) -> list[Behaviour]:
-    """Return an item for each fault, tolerating every program in which that fault is mended.
+def with_item_per_fault(question: Question, half_mended: str, *, raising_points: float) -> Question:
+    """Give each fault an item, which tolerates every program in which that fault is mended.
 
     `half_mended` has only the silent fault, and differs from the starter by a line for each other.
+    The question's last item becomes the silent fault's.
     """
+    silent = question.behaviours[-1]
     starter = re.sub(r" +# [A-Z]\d\d$", "", question.starter, flags=re.MULTILINE)
     pairs = zip(half_mended.splitlines(), starter.splitlines(), strict=True)
     faulty = {sound: line for sound, line in pairs if sound != line}
@@ -49,8 +49,5 @@ def item_per_fault(
         for which, sound in zip(["first", "second"], faulty, strict=True)
     ]
     tolerated = [unmended(question.solution, left) for left in choices if left]
-    description = "The silent fault is mended"
-    return [
-        *raising,
-        replace(silent, description=description, tolerated=tolerated, explanation=quiet),
-    ]
+    last = replace(silent, description="The silent fault is mended", tolerated=tolerated)
+    return replace(question, rubric=[*raising, replace(last, explanation=quiet)])

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 import torch
@@ -27,21 +25,10 @@ def load_trial(source: str) -> Trial:
     trial = define_trial(re.sub(r"(\brandn?_like\(\w+)\)", in_order, source))
 
     def run(answer: Any, device: torch.device) -> Outcome:
+        keeping_seed = torch.random.fork_rng(devices=[])
         return trial(keeping_seed(answer) if inspect.isfunction(answer) else answer, device)
 
     return run
-
-
-def keeping_seed(answer: Callable[..., object]) -> Callable[..., object]:
-    @wraps(answer)
-    def call(*arguments: object, **keywords: object) -> object:
-        state = torch.get_rng_state()
-        try:
-            return answer(*arguments, **keywords)
-        finally:
-            torch.set_rng_state(state)
-
-    return call
 
 
 def run_unchecked(program: object, trial: Trial, seed: int, seconds: float) -> Attempt:

@@ -6,9 +6,10 @@ import re
 from collections.abc import Sequence
 
 import nbformat
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from ..key import METADATA, Key, Question
-from .questions import Cell, Section, markdown
+from .questions import Section
 
 INTRODUCTION = """\
 # {title}
@@ -45,31 +46,26 @@ def notebook(key: Key, sections: Sequence[Section], *, solved: bool) -> str:
     title = f"{key.title}: solution" if solved else key.title
     name = re.sub(r"([^\w\s,.'-])", r"\\\1", key.owner.name) if key.owner else ""
     owner = f" This copy was made for **{name}**: the others have other answers." * bool(name)
-    cells = [
-        markdown(INTRODUCTION.format(title=title, count=count, points=key.points, owner=owner))
-    ]
+    opening = INTRODUCTION.format(title=title, count=count, points=key.points, owner=owner)
     # In the text too, as a script has no metadata, and an editor may drop it.
-    cells.append(Cell(f"# Edition {key.edition}\n{key.setup}"))
+    cells = [new_markdown_cell(opening), new_code_cell(f"# Edition {key.edition}\n{key.setup}")]
     for number, section in enumerate(sections, start=1):
         question = section.question
         heading = f"## {number}. {question.title} ({plural(question.points, 'point')})"
-        first, *rest = section.cells
-        cells += [markdown(f"{heading}\n\n{first.source}"), *rest]
+        answer = question.solution if solved and question.solution else question.starter
+        cells += [new_markdown_cell(f"{heading}\n\n{section.prompt}"), *section.cells]
+        cells += map(new_code_cell, [answer, *question.checks])
         if solved:
-            cells.append(markdown(rubric_table(question)))
-    cells.append(markdown(CLOSING.format(edition=key.edition)))
-
-    document = nbformat.v4.new_notebook()
-    document.metadata = {
+            cells.append(new_markdown_cell(rubric_table(question)))
+    cells.append(new_markdown_cell(CLOSING.format(edition=key.edition)))
+    for index, cell in enumerate(cells):
+        cell.id = f"cell-{index}"
+    metadata = {
         "kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"},
         "language_info": {"name": "python"},
         METADATA: {"edition": key.edition},
     }
-    for index, cell in enumerate(cells):
-        make = nbformat.v4.new_code_cell if cell.is_code else nbformat.v4.new_markdown_cell
-        source = cell.solution if solved and cell.solution else cell.source
-        document.cells.append(make(source, id=f"cell-{index}"))
-    return str(nbformat.writes(document)) + "\n"
+    return f"{nbformat.writes(new_notebook(cells=cells, metadata=nbformat.from_dict(metadata)))}\n"
 
 
 def rubric_table(question: Question) -> str:

@@ -11,47 +11,45 @@ from dataclasses import dataclass
 from random import Random
 
 from ..errors import HomeworkError
+from ..key import Label
 
 LETTERS = "ABCDEFGHJKLMNPRSTUVWXYZ"
 COMMENT_COLUMN = 80
 
 
-class Labels:
-    """Hands out each label once."""
-
-    def __init__(self, rng: Random) -> None:
-        self._unused = [f"{letter}{number}" for letter in LETTERS for number in range(10, 100)]
-        rng.shuffle(self._unused)
-
-    def draw(self) -> str:
-        return self._unused.pop()
+def shuffled_labels(rng: Random) -> list[str]:
+    """Return every label. Pop them, so that each is handed out once."""
+    labels = [f"{letter}{number}" for letter in LETTERS for number in range(10, 100)]
+    rng.shuffle(labels)
+    return labels
 
 
 @dataclass(frozen=True)
 class Listing:
     """A program with a label in a comment on each simple statement."""
 
-    source: str
+    lines: list[str]  # without labels or indentation
     labelled: str
     by_line: dict[int, str]  # every line of a statement maps to the statement's label
 
-    def label_of(self, text: str) -> str:
-        """Return the label of the one line that reads exactly so."""
-        lines = [line.strip() for line in self.source.splitlines()]
-        if lines.count(text) != 1:
+    def line_of(self, text: str) -> int:
+        if self.lines.count(text) != 1:
             raise HomeworkError(f"{text!r} should be exactly one line of the program.")
-        return self.label_at(lines.index(text) + 1)
+        return self.lines.index(text) + 1
 
-    def label_at(self, line: int) -> str:
-        if line not in self.by_line:
+    def item(self, description: str, points: float, variable: str, *lines: int) -> Label:
+        """Return the rubric item that the label of any of these lines earns."""
+        if unlabelled := [line for line in lines if line not in self.by_line]:
             raise HomeworkError(
-                f"The answer is line {line}, but a line that opens a block gets no label. "
+                f"The answer is line {unlabelled[0]}, but a line that opens a block gets no label. "
                 "Put the operation on a line of its own."
             )
-        return self.by_line[line]
+        accepted = sorted({self.by_line[line] for line in lines})
+        explanation = f"It reads `{self.lines[lines[0] - 1]}`."
+        return Label(description, points, variable, accepted, explanation=explanation)
 
 
-def label_lines(source: str, labels: Labels) -> Listing:
+def label_lines(source: str, labels: list[str]) -> Listing:
     lines = source.splitlines()
     simple = [
         node
@@ -64,7 +62,7 @@ def label_lines(source: str, labels: Labels) -> Listing:
         # Only a statement's last line is sure to be outside a string and to have no backslash.
         last = node.end_lineno or node.lineno
         if last not in by_line:
-            label = labels.draw()
+            label = labels.pop()
             by_line |= dict.fromkeys(range(node.lineno, last + 1), label)
             lines[last - 1] = f"{lines[last - 1]:<{column}}  # {label}"
-    return Listing(source, "\n".join(lines), by_line)
+    return Listing([line.strip() for line in source.splitlines()], "\n".join(lines), by_line)

@@ -3,52 +3,47 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from random import Random
+
+from nbformat import NotebookNode
+from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from ...course.judging import judge
 from ...course.judging.attempt import attempt
 from ...course.judging.source import define, defined_name, execute, tidy
-from ...diagnosis.finding import Finding
 from ...diagnosis.findings import diagnose
 from ...run import record
 from ..errors import HomeworkError
 from ..exercises import Audit, Choice, Exercise, Locate, Repair, Written
 from ..key import Behaviour, Essay, Label, Question
-from ..partial_credit import item_per_fault
+from ..partial_credit import with_item_per_fault
 from ..trials import CPU, load_trial
-from .labels import Labels, label_lines
+from .labels import label_lines, shuffled_labels
 from .visible_tests import label_test, repair_test, showing_errors
 
 
 @dataclass(frozen=True)
-class Cell:
-    source: str
-    is_code: bool = True
-    solution: str | None = None  # what the solution notebook has in its place
-
-
-def markdown(text: str) -> Cell:
-    return Cell(text, is_code=False)
-
-
-@dataclass(frozen=True)
 class Section:
-    """One question, and all that the notebooks show of it."""
+    """One question, and what the notebooks show of it above the cell for the answer."""
 
     question: Question
-    cells: list[Cell]
+    prompt: str
+    cells: Sequence[NotebookNode] = ()
+
+    @property
+    def text(self) -> str:
+        """All that a handout shows of the question, but for its heading."""
+        shown = [cell.source for cell in self.cells]
+        return "".join([self.prompt, *shown, self.question.starter, *self.question.checks])
 
 
-@dataclass
 class Setter:
     """Sets the questions of one assignment."""
 
-    rng: Random
-    labels: Labels = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.labels = Labels(self.rng)
+    def __init__(self, rng: Random) -> None:
+        self.rng, self.labels = rng, shuffled_labels(rng)
 
     def sections(self, exercise: Exercise, number: int) -> list[Section]:
         """Return the exercise's questions, named from `q{number}` on."""
@@ -58,11 +53,11 @@ class Setter:
         match exercise:
             case Choice():
                 item, text = self.choice(exercise, name)
-                return [label_section(name, exercise.title, [item], [markdown(text)])]
+                return [Section(label_question(name, exercise.title, [item]), text)]
             case Locate():
                 return [self.locate(exercise, name)]
             case Repair():
-                return [repair(exercise, name)]
+                return [Section(repair_question(exercise, name), tidy(exercise.prompt))]
             case Audit():
                 return self.audit(exercise, name, f"q{number + 1}")
             case Written():
@@ -75,7 +70,7 @@ class Setter:
             raise HomeworkError("It needs wrong options, which must differ from the right one.")
         options = [choice.right, *choice.wrong]
         self.rng.shuffle(options)
-        labels = {option: self.labels.draw() for option in options}
+        labels = {option: self.labels.pop() for option in options}
         item = Label(
             description=tidy(choice.prompt),
             points=choice.points,
@@ -89,23 +84,13 @@ class Setter:
 
     def locate(self, exercise: Locate, name: str) -> Section:
         listing = label_lines(tidy(exercise.program), self.labels)
-        finding = stale_finding(listing.source)
-        assert finding.saved_at
-        saved = Label(
-            description="Which line saved the tensor?",
-            points=round(exercise.points / 3, 2),
-            variable=f"{name}_saved",
-            accepted=[listing.label_at(finding.saved_at.line)],
-            explanation=f"It reads `{finding.saved_at.text.strip()}`.",
-        )
-        overwritten = Label(
-            description="Which line overwrote it?",
-            points=round(exercise.points - saved.points, 2),
-            variable=f"{name}_overwritten",
-            accepted=sorted({listing.label_at(site.line) for site in finding.written_at}),
-            explanation=f"It reads `{finding.written_at[0].text.strip()}`.",
-        )
-        items = [saved, overwritten]
+        saved, writes = stale_lines(tidy(exercise.program))
+        for_saver = round(exercise.points / 3, 2)
+        for_writer = round(exercise.points - for_saver, 2)
+        items = [
+            listing.item("Which line saved the tensor?", for_saver, f"{name}_saved", saved),
+            listing.item("Which line overwrote it?", for_writer, f"{name}_overwritten", *writes),
+        ]
         texts = [f"{item.description} Give its label in `{item.variable}`." for item in items]
         for choice in exercise.choices:
             if not choice.title.isidentifier():
@@ -113,57 +98,38 @@ class Setter:
             item, text = self.choice(choice, f"{name}_{choice.title}")
             items.append(item)
             texts.append(text)
-        cells = [
-            markdown(f"{tidy(exercise.prompt)} Run the cell, and read its error."),
-            Cell(showing_errors(listing.labelled)),
-            markdown("\n\n".join(texts)),
-        ]
-        return label_section(name, exercise.title, items, cells)
+        prompt = f"{tidy(exercise.prompt)} Run the cell, and read its error."
+        program = new_code_cell(showing_errors(listing.labelled))
+        cells = [program, new_markdown_cell("\n\n".join(texts))]
+        return Section(label_question(name, exercise.title, items), prompt, cells)
 
     def audit(self, exercise: Audit, find: str, mend: str) -> list[Section]:
         listing = label_lines(exercise.repair.starter, self.labels)
-        raising = [
-            Label(
-                description=f"{which} write that makes PyTorch raise an error",
-                points=2,
-                variable=f"{find}_raising",
-                accepted=[listing.label_of(line)],
-                at_most=len(exercise.raising),
-                explanation=f"It reads `{line}`.",
-            )
-            for which, line in zip(["One", "The other"], exercise.raising, strict=True)
-        ]
-        silent = Label(
-            description="The write that spoils the gradients without an error",
-            points=3,
-            variable=f"{find}_silent",
-            accepted=[listing.label_of(exercise.silent)],
-            explanation=f"It reads `{exercise.silent}`.",
-        )
+        items = []
+        for which, line in zip(["One", "The other"], exercise.raising, strict=True):
+            loud = f"{which} write that makes PyTorch raise an error"
+            item = listing.item(loud, 2, f"{find}_raising", listing.line_of(line))
+            items.append(replace(item, at_most=2))
+        silent = "The write that spoils the gradients without an error"
+        items.append(listing.item(silent, 3, f"{find}_silent", listing.line_of(exercise.silent)))
         prompt = (
             f"{exercise.repair.prompt}\n\nThree lines overwrite a tensor that backward needs. Give "
             f"the labels of the two that PyTorch detects in `{find}_raising`, and of the one that "
             f"it misses in `{find}_silent`. You can experiment on the copy in the next question."
         )
-        cells = [markdown(prompt), markdown(f"```python\n{listing.labelled}\n```")]
+        program = new_markdown_cell(f"```python\n{listing.labelled}\n```")
+        finding = Section(label_question(find, "Find the three faults", items), prompt, [program])
         task = (
             "Mend all three faults, and keep everything else that the loop does, the log too. "
             "Each fault that you mend earns its points."
         )
-        mending = repair(replace(exercise.repair, prompt=task, starter=listing.labelled), mend)
-        (whole,) = mending.question.rubric
-        assert isinstance(whole, Behaviour)
-        rubric = item_per_fault(
-            mending.question, exercise.half_mended, replace(whole, points=7), raising_points=6
-        )
-        return [
-            label_section(find, "Find the three faults", [*raising, silent], cells),
-            replace(mending, question=replace(mending.question, rubric=[*rubric])),
-        ]
+        whole = repair_question(replace(exercise.repair, starter=listing.labelled, points=7), mend)
+        mending = with_item_per_fault(whole, exercise.half_mended, raising_points=6)
+        return [finding, Section(mending, task)]
 
 
-def stale_finding(program: str) -> Finding:
-    """Run the program, and return the diagnosis of the error that PyTorch raised."""
+def stale_lines(program: str) -> tuple[int, list[int]]:
+    """Run the program, and return the line that saved the stale tensor and those that wrote it."""
     try:
         with record() as run:
             execute(program)
@@ -171,12 +137,12 @@ def stale_finding(program: str) -> Finding:
         findings = diagnose(run.trace, with_remedies=False)
         finding = next((found for found in findings if found.kind == "stale"), None)
         if finding and finding.saved_at and finding.written_at:
-            return finding
+            return finding.saved_at.line, [site.line for site in finding.written_at]
         raise HomeworkError(f"Its program must raise the in-place error, not: {error}") from error
     raise HomeworkError("Its program must raise the in-place error, but it runs without one.")
 
 
-def label_section(name: str, title: str, items: list[Label], cells: list[Cell]) -> Section:
+def label_question(name: str, title: str, items: list[Label]) -> Question:
     answers: dict[str, list[str]] = {}
     for item in items:
         answers.setdefault(item.variable, []).append(f'"{item.accepted[0]}"')
@@ -187,30 +153,17 @@ def label_section(name: str, title: str, items: list[Label], cells: list[Cell]) 
     starter = "\n".join(assignment(v, ["..."] * len(labels)) for v, labels in answers.items())
     solution = "\n".join(assignment(*answer) for answer in answers.items())
     spread = ", ".join("*" * (len(labels) > 1) + v for v, labels in answers.items())
-    check = label_test(spread)
-    question = Question(
-        name=name, title=title, starter=starter, solution=solution, checks=[check], rubric=[*items]
-    )
-    return Section(question, [*cells, Cell(starter, solution=solution), Cell(check)])
+    return Question(name, title, starter, solution, [label_test(spread)], [*items])
 
 
 def written(exercise: Written, name: str) -> Section:
-    item = Essay(
-        description="Marked by the instructor",
-        points=exercise.points,
-        variable=name,
-        marked_by="a person",
-        explanation=tidy(exercise.explanation),
-    )
-    starter = f'{name} = """\n\n"""'
-    question = Question(
-        name=name, title=exercise.title, starter=starter, solution="", checks=[], rubric=[item]
-    )
+    answer = tidy(exercise.explanation)
+    item = Essay("Marked by the instructor", exercise.points, name, "a person", answer)
     prompt = f"{tidy(exercise.prompt)}\n\nWrite your answer between the quotes in the next cell."
-    return Section(question, [markdown(prompt), Cell(starter)])
+    return Section(Question(name, exercise.title, f'{name} = """\n\n"""', "", [], [item]), prompt)
 
 
-def repair(exercise: Repair, name: str) -> Section:
+def repair_question(exercise: Repair, name: str) -> Question:
     if not (isinstance(exercise.trial, str) and exercise.example.strip()):
         raise HomeworkError("It needs an `example` and a `trial`, both as source text.")
     starter, solution = tidy(exercise.starter), tidy(exercise.solution)
@@ -235,13 +188,4 @@ def repair(exercise: Repair, name: str) -> Section:
     if (raises(mended) or not raises(broken)) and judge(broken, mended, trial, device=CPU).passed:
         raise HomeworkError("Its starter passes the trial, so there is nothing to mend.")
     check = repair_test(tidy(exercise.example), solution)
-    question = Question(
-        name=name,
-        title=exercise.title,
-        starter=starter,
-        solution=solution,
-        checks=[check],
-        rubric=[item],
-    )
-    prompt = markdown(tidy(exercise.prompt))
-    return Section(question, [prompt, Cell(starter, solution=solution), Cell(check)])
+    return Question(name, exercise.title, starter, solution, [check], [item])

@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import zipfile
 from importlib.metadata import distribution
 from pathlib import Path
+
+from ..lms.returns import zipped
 
 PACKAGE = Path(__file__).parents[2]
 LEFT_OUT = {"__pycache__", "shipped_notebooks", "shipped_docs"}
 WHEEL = "Wheel-Version: 1.0\nGenerator: autograd-clinic\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
-def write_wheel(folder: Path) -> Path:
+def wheel() -> tuple[str, bytes]:
+    """Return the name of the file, and its contents."""
     installed = distribution("autograd-clinic")
     stem = f"autograd_clinic-{installed.version}"
     info = f"{stem}.dist-info"
@@ -35,12 +37,7 @@ def write_wheel(folder: Path) -> Path:
             files[f"{info}/{name}"] = text.encode()
     record = [f"{name},sha256={checksum(data)},{len(data)}" for name, data in files.items()]
     files[f"{info}/RECORD"] = "\n".join([*record, f"{info}/RECORD,,\n"]).encode()
-
-    wheel = folder / f"{stem}-py3-none-any.whl"
-    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in files.items():
-            archive.writestr(name, data)
-    return wheel
+    return f"{stem}-py3-none-any.whl", zipped(files)
 
 
 def checksum(data: bytes) -> str:

@@ -69,7 +69,7 @@ def grade_all(
         files[submission.student] = folder / PROGRESS / f"{name}.json"
     results = {who: kept for who, file in files.items() if (kept := recall(file, limits))}
     recalled = len(results)
-    workers = [Worker() for _ in range(worker_count(limits))]
+    workers = [Worker(limits) for _ in range(worker_count(limits))]
     idle: LifoQueue[Worker] = LifoQueue()
     for worker in workers:
         idle.put(worker)
@@ -78,7 +78,7 @@ def grade_all(
         worker, started, student = idle.get(), time.monotonic(), submission.student
         try:
             own = variants.get(student, key)
-            result = grade_uploads(submission.uploads, key, own, limits, worker)
+            result = grade_uploads(submission.uploads, key, own, worker)
         finally:
             idle.put(worker)
         results[student] = replace(result, seconds=time.monotonic() - started)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from difflib import SequenceMatcher
 
-from ..key import Behaviour, Key, Question
+from ..key import Key, Question
 from .statements import Statement, statements
 
 LABELLED_LINE = re.compile(r"^.*?(?:# |\*\*)([A-Z]\d\d)(?:\*\*.*| *)$", re.MULTILINE)
@@ -39,7 +39,7 @@ def own_statements(cells: dict[str, str], key: Key) -> list[Statement]:
 def starter_units(question: Question) -> list[list[Statement]]:
     """Each blank for a label is answered alone, but a function comes with its helpers."""
     parsed = list(statements(question.starter, "the starter"))
-    return [parsed] if isinstance(question.rubric[0], Behaviour) else [[each] for each in parsed]
+    return [parsed] if question.behaviours else [[each] for each in parsed]
 
 
 def is_prose(statement: Statement) -> bool:
@@ -58,8 +58,7 @@ def functions(code: Iterable[Statement]) -> dict[str, str]:
 
 def renamed_functions(code: list[Statement], key: Key) -> dict[str, list[str]]:
     """Find copies such as `score_fixed`, by their name or their body. A helper is not a copy."""
-    questions = [q for q in key.questions if isinstance(q.rubric[0], Behaviour)]
-    starters = {question.rubric[0].variable: question.starter for question in questions}
+    starters = {name: question.starter for name, question in key.repairs.items()}
     given = functions(each for starter in starters.values() for each in statements(starter))
     defined = functions(code)
     answers = "\n".join(source for name, source in defined.items() if name in given)

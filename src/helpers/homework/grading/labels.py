@@ -44,9 +44,9 @@ def mark_label(question: Question, item: Label, text: str, offered: dict[str, st
         doubt = f"`{item.variable}` is {text[:80]!r}. {right}"
         reason = f"You gave {len(given)} labels; the limit is {item.at_most}. {right}"
         is_unclear = has_words and set(given) & set(item.accepted)
-        return Mark.of(item, False, reason, doubt=doubt if is_unclear else "")
+        return Mark.lost(item, reason, doubt=doubt if is_unclear else "")
     if set(given) & set(item.accepted):
-        return Mark.of(item, True, right)
+        return Mark.won(item, right)
 
     # With two labels in one variable, the other may be right, and is no mistake here.
     siblings = [each for each in question.rubric if each.variable == item.variable]
@@ -63,4 +63,4 @@ def mark_label(question: Question, item: Label, text: str, offered: dict[str, st
     belief = None
     if real:
         belief = misconceptions.behind_label(question, item, real[0], offered.get(real[0], ""))
-    return Mark.of(item, False, " ".join([*said, right]), doubt=doubt, misconception=belief)
+    return Mark.lost(item, " ".join([*said, right]), doubt, belief)

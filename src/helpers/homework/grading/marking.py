@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from ..key import Behaviour, Essay, Item, Key, Label, Question
 from ..marks import GRADED, NOT_ATTEMPTED, TOO_SLOW, Mark, Result
 from ..running.evidence import Evidence, gather_evidence
-from ..running.limits import Limits
 from ..running.worker import Worker
 from .handout import (
     LABELLED_LINE,
@@ -50,12 +49,12 @@ def find_answers(work: Work, key: Key) -> Answers:
     return Answers(work, key, code, renamed_functions(code, key))
 
 
-def mark_answers(answers: Answers, limits: Limits, worker: Worker) -> Result:
+def mark_answers(answers: Answers, worker: Worker) -> Result:
     work, key = answers.work, answers.key
     evidence = Evidence()
     if not answers.is_blank:
         code = [(statement.place, statement.source) for statement in answers.code]
-        evidence = gather_evidence(code, answers.aliases, key, limits, worker)
+        evidence = gather_evidence(code, answers.aliases, key, worker)
     marker = Marker(answers, evidence)
     marks = {question.name: marker.mark(question) for question in key.questions}
     doubts = [stop.reason for stop in evidence.stops]
@@ -152,15 +151,15 @@ class Marker:
             mark = mark_label(question, item, text, self.listings.get(item.accepted[0], {}))
             return mark if given or others else replace(mark, doubt=self.elsewhere(question, item))
         if text is not None and isinstance(item, Essay) and text.strip():
-            return Mark.of(item, False, item.explanation, doubt=f"To mark: {text.strip()}")
+            return Mark.lost(item, item.explanation, doubt=f"To mark: {text.strip()}")
         if error := self.error_in(item.variable):
             self.notes.append(f"`{item.variable}` did not run.")
-            return Mark.of(item, False, error, doubt=error)
+            return Mark.lost(item, error, doubt=error)
         self.missing[item.variable] = None
         if self.evidence.stops:
-            return Mark.of(item, False, "No answer was found before Python stopped.")
+            return Mark.lost(item, "No answer was found before Python stopped.")
         reason = f"{NOT_ATTEMPTED}: `{item.variable}` is missing or unchanged. {item.explanation}"
-        return Mark.of(item, False, reason.strip(), doubt=self.elsewhere(question, item))
+        return Mark.lost(item, reason.strip(), doubt=self.elsewhere(question, item))
 
     def error_in(self, name: str) -> str:
         """Describe an error that kept the answer, or a part of it, from being defined."""

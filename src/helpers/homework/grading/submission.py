@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from ..key import Key
@@ -18,20 +19,22 @@ MAX_ANSWERED = 5
 DOCUMENT = re.compile(r"([^/_]*)\.(pdf|docx?|odt|rtf|pages|txt|md|png|jpe?g|heic)$", re.IGNORECASE)
 
 
-def grade_uploads(
-    uploads: Sequence[Upload], key: Key, own: Key, limits: Limits, worker: Worker
-) -> Result:
+def grade_alone(uploads: Sequence[Upload], key: Key, limits: Limits) -> Result:
+    """Grade one submission, with a worker of its own."""
+    with closing(Worker(limits)) as worker:
+        return grade_uploads(uploads, key, key, worker)
+
+
+def grade_uploads(uploads: Sequence[Upload], key: Key, own: Key, worker: Worker) -> Result:
     """Mark each file by the edition that it names, or else by `own`, the student's variant."""
     try:
-        return grade_files(uploads, key, own, limits, worker)
+        return grade_files(uploads, key, own, worker)
     except (RecursionError, MemoryError, ValueError) as error:  # Odd code must not stop a class.
         doubt = f"Its code could not be read ({type(error).__name__}: {error})."
         return Result(own.edition, UNREADABLE, doubts=[doubt])
 
 
-def grade_files(
-    uploads: Sequence[Upload], key: Key, own: Key, limits: Limits, worker: Worker
-) -> Result:
+def grade_files(uploads: Sequence[Upload], key: Key, own: Key, worker: Worker) -> Result:
     works, unread = read_files(uploads)
     problems = [each.problem for each in sorted(unread, key=lambda u: not u.may_be_work)[:3]]
     if not works:
@@ -42,9 +45,7 @@ def grade_files(
     found.sort(key=lambda each: (each.work.saved, not each.work.file.endswith(".py")), reverse=True)
     answered = distinct([each for each in found if not each.is_blank])
     handouts = [each for each in found if each.work.edition] or found
-    results = [
-        mark_answers(each, limits, worker) for each in answered[:MAX_ANSWERED] or handouts[:1]
-    ]
+    results = [mark_answers(each, worker) for each in answered[:MAX_ANSWERED] or handouts[:1]]
     best = max(results, key=lambda result: (result.edition == own.edition, result.total))
 
     notes, doubts = list(best.notes), list(best.doubts)

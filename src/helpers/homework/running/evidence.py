@@ -12,12 +12,11 @@ from pydantic import TypeAdapter, ValidationError
 from ..errors import HomeworkError
 from ..key import Behaviour, Key
 from ..marks import Mark
-from .limits import Limits, Stop
+from .limits import Stop
 from .worker import Worker
 
 JOB, POSITION, REPORT, ATTEMPTS = "job.json", "position.txt", "report.json", "attempts.pt"
 RETRIES = 2
-JUDGE_LIMITS = Limits(seconds=600, megabytes=4096)
 
 
 @dataclass(frozen=True)
@@ -38,11 +37,7 @@ class Evidence:
 
 
 def gather_evidence(
-    statements: list[tuple[str, str]],
-    aliases: dict[str, list[str]],
-    key: Key,
-    limits: Limits,
-    worker: Worker,
+    statements: list[tuple[str, str]], aliases: dict[str, list[str]], key: Key, worker: Worker
 ) -> Evidence:
     """Run the statements, each given with its place. After a stop, try again without its cause."""
     items = [item for item in key.items if isinstance(item, Behaviour)]
@@ -65,7 +60,7 @@ def gather_evidence(
         with tempfile.TemporaryDirectory(prefix="submission-", ignore_cleanup_errors=True) as name:
             folder = Path(name)
             (folder / JOB).write_text(json.dumps(job))
-            stop = worker.run("run", folder, limits)
+            stop = worker.run("run", folder)
             if not (folder / REPORT).exists():
                 raise HomeworkError(
                     "Python did not get as far as the student's code. "
@@ -99,7 +94,7 @@ def judge_functions(evidence: Evidence, key: Key, run: Path, worker: Worker) -> 
         folder = Path(name)
         (folder / JOB).write_text(replace(key, variants=[]).to_json())
         (run / ATTEMPTS).rename(folder / ATTEMPTS)
-        if stop := worker.run("judge", folder, JUDGE_LIMITS):
+        if stop := worker.run("judge", folder):
             stop = replace(stop, reason=f"{stop.reason} while its results were compared.")
             return replace(evidence, stops=[*evidence.stops, stop])
         reply = json.loads((folder / REPORT).read_bytes())

@@ -16,11 +16,10 @@ from ...course.judging.differences import differences
 from ...course.judging.source import define
 from .. import misconceptions
 from ..errors import HomeworkError
-from ..key import Behaviour, Key, Question, read_key
+from ..key import Behaviour, Question, read_key
 from ..marks import TOO_SLOW, Mark, Misconception
 from ..trials import CPU, load_trial, run_unchecked
 from .evidence import ATTEMPTS, JOB, REPORT
-from .limits import Limits
 
 # These say that the answer needs something from the student's machine, not that it is wrong.
 NOT_HERE = re.compile(
@@ -31,22 +30,18 @@ NOT_HERE = re.compile(
 PADDED_LABEL = re.compile(r" +# [A-Z]\d\d(?=`)")
 
 
-def main(folder: Path, _limits: Limits) -> None:
+def main(folder: Path) -> None:
     key = read_key(folder / JOB)
     attempts = torch.load(folder / ATTEMPTS, weights_only=True)
-    reply: object
     try:
-        reply = {
-            name: [
-                [asdict(mark) for mark in judge_version(question, runs, key.trial_seed)]
-                for runs in attempts[name]
-            ]
-            for question in key.questions
-            if (name := question.rubric[0].variable) in attempts
+        reply: object = {
+            name: [judge_version(question, runs, key.trial_seed) for runs in attempts[name]]
+            for name, question in key.repairs.items()
+            if name in attempts
         }
     except HomeworkError as error:
         reply = str(error)
-    (folder / REPORT).write_text(json.dumps(reply))
+    (folder / REPORT).write_text(json.dumps(reply, default=asdict))
 
 
 def judge_version(question: Question, runs: list[list[dict[str, Any]]], seed: int) -> list[Mark]:
@@ -55,20 +50,20 @@ def judge_version(question: Question, runs: list[list[dict[str, Any]]], seed: in
     except Exception as error:  # The attempts were written by the student's process.
         check_question(question, seed)
         doubt = f"Its results could not be compared ({type(error).__name__})."
-        return [Mark.of(item, False, doubt, doubt=doubt) for item in question.rubric]
+        return [Mark.lost(item, doubt, doubt=doubt) for item in question.rubric]
 
 
 def mark_function(question: Question, runs: list[list[Attempt]], seed: int) -> list[Mark]:
     """Mark each item. `runs` has the attempts, and then perhaps one with the check off."""
-    items = [item for item in question.rubric if isinstance(item, Behaviour)]
-    trial, attempts = load_trial(items[0].trial), runs[0]
+    items, attempts = question.behaviours, runs[0]
+    trial = load_trial(items[0].trial)
     mistakes = [Mistake(*mistake) for mistake in items[0].mistakes.items()]
     solution = define(question.solution)
     verdict = assess(attempts, solution, trial, seed=seed, mistakes=mistakes, device=CPU)
     # A quoted line of code brings its label, and the padding before that.
     reason = PADDED_LABEL.sub("", verdict.reason)
     if verdict.passed:
-        return [Mark.of(item, True, reason if item is items[0] else "") for item in items]
+        return [Mark.won(item, reason if item is items[0] else "") for item in items]
 
     last = attempts[-1]
     is_unfair = last.error_kind is None and NOT_HERE.match(f"{last.error} {last.error_place}")
@@ -80,11 +75,11 @@ def mark_function(question: Question, runs: list[list[Attempt]], seed: int) -> l
     marks = []
     for item in items:
         if alike in item.tolerated:
-            marks.append(Mark.of(item, True, ""))
+            marks.append(Mark.won(item))
         else:
             parts = [reason, item.explanation] if len(items) == 1 else [item.explanation, reason]
             text = " ".join(parts).strip()
-            marks.append(Mark.of(item, False, text, doubt=doubt, misconception=belief))
+            marks.append(Mark.lost(item, text, doubt, belief))
             reason, belief = "", None  # These are about the whole function, so are said once.
     return marks
 
@@ -97,11 +92,6 @@ def program_alike(ours: Attempt, items: list[Behaviour], seed: int) -> str | Non
         if not ours.error and not theirs.error and not differences(ours, theirs):
             return program
     return None
-
-
-def check_key(key: Key) -> None:
-    for question in key.questions:
-        check_question(question, key.trial_seed)
 
 
 def check_question(question: Question, seed: int) -> None:

@@ -10,7 +10,6 @@ import json
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -23,8 +22,6 @@ from ..trials import CPU, load_trial
 from . import judge_process, student_process
 from .limits import Limits, Stop, run_limited
 
-TASKS: dict[str, Callable[[Path, Limits], None]]
-TASKS = {"run": student_process.main, "judge": judge_process.main}
 REHEARSAL = """
 def trial(answer, device):
     model = nn.Linear(2, 2)
@@ -53,7 +50,10 @@ def do(task: str, folder: Path, limits: Limits) -> None:
     for stream in range(3):
         os.dup2(nothing, stream)
     sys.stdin = open(os.devnull)  # noqa: SIM115
-    TASKS[task](folder, limits)
+    if task == "run":
+        student_process.main(folder, limits)
+    else:
+        judge_process.main(folder)
     os._exit(0)  # Without waiting for threads that a notebook left running.
 
 
@@ -71,7 +71,7 @@ def serve() -> None:
             stop: Stop | None = Stop("out of memory", f"It needs over {limits.megabytes} MB")
         else:
             stop = run_limited(start.Process(target=do, args=(task, Path(folder), limits)), limits)
-        print(json.dumps(stop and asdict(stop)), flush=True)
+        print(json.dumps(stop, default=asdict), flush=True)
 
 
 if __name__ == "__main__":

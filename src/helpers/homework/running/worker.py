@@ -19,19 +19,21 @@ from ..errors import HomeworkError
 from .limits import Limits, Stop, kill
 
 SECRET = re.compile("TOKEN|SECRET|PASSW|CREDENTIAL|_KEY", re.IGNORECASE)
+JUDGE_LIMITS = Limits(seconds=600, megabytes=4096)
 
 
 class Worker:
     """Starts its process on first use. `close` may be called from another thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits  # for students' code
         self._process: subprocess.Popen[str] | None = None
         self._closed = False
         self._lock = threading.Lock()
 
-    def run(self, task: Literal["run", "judge"], folder: Path, limits: Limits) -> Stop | None:
+    def run(self, task: Literal["run", "judge"], folder: Path) -> Stop | None:
         """Do the task that `folder` describes, and return why it was stopped, if it was."""
-        process = self._started()
+        process, limits = self._started(), self.limits if task == "run" else JUDGE_LIMITS
         assert process.stdin and process.stdout
         print(json.dumps([task, str(folder), asdict(limits)]), file=process.stdin, flush=True)
         reply = process.stdout.readline()
