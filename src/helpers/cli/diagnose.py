@@ -9,8 +9,9 @@ import signal
 from enum import IntEnum
 from pathlib import Path
 
+from ..processes.eager import run_and_rerun
 from ..processes.job import Settings
-from ..processes.outcome import Outcome, run_watched
+from ..processes.outcome import Outcome
 from ..processes.program import CannotRun, Program
 from ..processes.supervisor import signals_held
 from ..processes.terminal import say, wants_colour
@@ -111,7 +112,7 @@ def run(options: argparse.Namespace) -> int:
                 stop_at="finding" if options.fail_fast else None,
                 pdb=options.pdb,
             )
-            outcome = run_watched(program.command(), settings, signals, options.eager_rerun)
+            outcome = run_and_rerun(program.command(), settings, signals, options.eager_rerun)
         except CannotRun as problem:
             options.parser.error(str(problem))
         trace = outcome.trace

@@ -95,7 +95,7 @@ class _Follower:
         return {name: value for name, value in variables.items() if environment.get(name) != value}
 
     def _follow_multiprocessing(self) -> None:
-        """Such a child runs no `atexit` handler, and keeps its exception to itself."""
+        """Wrap each child's target, as such a child runs no `atexit` and hides its exception."""
         base = sys.modules["multiprocessing.process"].BaseProcess
         original_start, original_bootstrap = base.start, base._bootstrap
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import get_ident
@@ -25,31 +26,24 @@ class Settings:
     stop_at: Literal["finding", "error"] | None = None
     most_passes: int | None = None  # a process stops after this many backward passes
     pdb: bool = False
-    eager: bool = False  # whether `torch.compile` is off, and the files are out of reach
+    eager: bool = False  # a second run: uncompiled, silent, and with the files out of reach
     supervisor: int = field(default_factory=os.getpid)
 
 
-@dataclass(frozen=True)
-class Failure:
-    """The exception that ended a process."""
-
-    crash: Crash
-    messages: tuple[str, ...]  # of the whole chain, as a framework may wrap PyTorch's error
-    time: float
-
-
-@dataclass(frozen=True)
+@dataclass
 class Record:
     """What one process has seen so far."""
 
     name: str
     is_main: bool
-    is_worker: bool  # a rank, or a child of `multiprocessing`
+    is_child: bool  # forked, or started by `multiprocessing`
     rank: int | None = None
     trace: Trace | None = None  # without history; None until the process imports torch
     passes: int = 0
     has_ended: bool = False
-    failure: Failure | None = None
+    crash: Crash | None = None  # the exception that ended it
+    messages: tuple[str, ...] = ()  # of its whole chain, as a framework may wrap PyTorch's error
+    crashed_at: float = 0.0
     refusal: str | None = None  # why it could not be watched
 
 
@@ -71,10 +65,14 @@ class Job:
         others = [entry for entry in path.split(os.pathsep) if entry != _STARTUP] if path else []
         return {VARIABLE: str(self.folder), "PYTHONPATH": os.pathsep.join([_STARTUP, *others])}
 
-    def publish(self, record: Record, history: Trace | None = None) -> None:
-        if history:
-            self._write(f"{record.name}.history", history)
-        self._write(f"{record.name}.record", record)
+    def publish(self, record: Record, history: Trace | None) -> None:
+        # The command may have ended, or the disk be full: the program must go on.
+        for kind, value in (("history", history), ("record", record)):
+            draft = self.folder / f"{record.name}.{get_ident()}.draft"
+            if value:
+                with suppress(OSError):
+                    draft.write_bytes(pickle.dumps(value))
+                    draft.replace(self.folder / f"{record.name}.{kind}")
 
     def records(self) -> list[Record]:
         """Return each process's latest record, the lowest rank first."""
@@ -102,11 +100,3 @@ class Job:
     @property
     def is_stopping(self) -> bool:
         return self.is_claimed("stop")
-
-    def _write(self, name: str, value: object) -> None:
-        draft = self.folder / f"{name}.{get_ident()}.draft"
-        try:
-            draft.write_bytes(pickle.dumps(value))
-            draft.replace(self.folder / name)
-        except OSError:  # the command has ended, or the disk is full: the program must go on
-            return

@@ -62,17 +62,16 @@ def _incidents(records: Sequence[Record]) -> Iterator[Incident]:
 
 
 def _crash(records: Sequence[Record], incidents: Sequence[Incident], status: int) -> Crash | None:
-    failures = [(record.failure, record) for record in records if record.failure]
-    failures.sort(key=lambda pair: pair[0].time)
+    failed = sorted((one for one in records if one.crash), key=lambda one: one.crashed_at)
     # When one rank fails, the others lose their connection or are killed.
-    if any(is_explained(failure.messages, incidents) for failure, _ in failures):
+    if any(is_explained(record.messages, incidents) for record in failed):
         return None
-    if status < 0 and -status in (signal.SIGINT, signal.SIGTERM):
-        return Crash(signal.Signals(-status).name)
     # A helper that the program merely tried, such as `python -c "import apex"`, may fail freely.
-    telling = [pair for pair in failures if pair[1].is_main or pair[1].is_worker]
-    for failure, record in telling[:1] or (failures[-1:] if status else []):
-        return replace(failure.crash, rank=record.rank)
+    telling = [one for one in failed if one.is_main or one.is_child or one.rank is not None]
+    was_interrupted = -status in (signal.SIGINT, signal.SIGTERM)
+    for record in telling[:1] or (failed[-1:] if status else []):
+        if record.crash and not was_interrupted:
+            return replace(record.crash, rank=record.rank)
     if status < 0:
         return Crash(signal.Signals(-status).name)
     was_handled = any(incident.error for incident in incidents)

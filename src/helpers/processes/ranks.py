@@ -28,7 +28,7 @@ class Ranks:
         distributed.destroy_process_group = destroy_process_group
 
     def current(self) -> int | None:
-        """Return the process group's word, or else the launcher's."""
+        """Return the rank that the process group gives, or else the one from the launcher."""
         distributed = getattr(sys.modules.get("torch"), "distributed", None)
         if distributed and distributed.is_available() and distributed.is_initialized():
             self._in_group = distributed.get_rank()

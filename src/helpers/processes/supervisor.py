@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
 from .job import Job
 from .program import CannotRun
@@ -21,13 +20,17 @@ _POLL_SECONDS = 0.2
 _GRACE_SECONDS = 5.0
 
 
-@contextmanager
-def signals_held() -> Iterator[list[int]]:
+def signals_held() -> AbstractContextManager[list[int]]:
     """Collect signals in a list, so that none ends the command before it has reported."""
-    received: list[int] = []
     # One that is ignored, as under `nohup`, must stay so for a program to inherit that.
-    heeded = [number for number in _SIGNALS if signal.getsignal(number) is not signal.SIG_IGN]
-    handlers = {n: signal.signal(n, lambda number, _: received.append(number)) for n in heeded}
+    return _collecting([], ignored=False)
+
+
+@contextmanager
+def _collecting(received: list[int], ignored: bool) -> Iterator[list[int]]:
+    """Collect the signals that are being ignored, or else all the others."""
+    chosen = [n for n in _SIGNALS if (signal.getsignal(n) is signal.SIG_IGN) == ignored]
+    handlers = {n: signal.signal(n, lambda number, _: received.append(number)) for n in chosen}
     try:
         yield received
     finally:
@@ -35,25 +38,19 @@ def signals_held() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def supervise(
-    command: Sequence[str],
-    job: Job,
-    signals: list[int],
-    patience: float = float("inf"),
-    **options: Any,
-) -> int:
-    """Run a command as part of a job, for at most `patience` seconds, and return its status.
-
-    `signals` is the list from `signals_held`, and `options` are for `Popen`.
-    """
-    environment = options.pop("env", os.environ)
-    environment = {**environment, **job.variables_for(environment)}
+def supervise(command: Sequence[str], job: Job, signals: list[int], patience: float) -> int:
+    """Run a command as part of a job, for at most `patience` seconds, and return its status."""
+    environment = {**os.environ, **job.variables_for(os.environ)}
+    stream = DEVNULL if job.settings.eager else None
     try:
-        program = subprocess.Popen(command, env=environment, close_fds=False, **options)
+        program = Popen(
+            command, stdin=stream, stdout=stream, stderr=stream, env=environment, close_fds=False
+        )
     except OSError as error:
         raise CannotRun(f"cannot start {command[0]}: {error.strerror}") from None
     deadline, passed_on = time.monotonic() + patience, len(signals)
-    with _hearing_ignored(signals), _witness(program, job) as witness:
+    # The program has inherited what is ignored, but may set a handler of its own for it.
+    with _collecting(signals, ignored=True), _witness(program, job) as witness:
         while not _has_ended(program, _POLL_SECONDS):
             for number in signals[passed_on:]:
                 passed_on += 1
@@ -65,26 +62,13 @@ def supervise(
     return program.returncode
 
 
-@contextmanager
-def _hearing_ignored(signals: list[int]) -> Iterator[None]:
-    """The program has inherited what is ignored, but may set a handler of its own for it."""
-    ignored = [number for number in _SIGNALS if signal.getsignal(number) is signal.SIG_IGN]
-    for number in ignored:
-        signal.signal(number, lambda number, _: signals.append(number))
-    try:
-        yield
-    finally:
-        for number in ignored:
-            signal.signal(number, signal.SIG_IGN)
-
-
-def _has_ended(program: subprocess.Popen[bytes], seconds: float) -> bool:
-    with suppress(subprocess.TimeoutExpired):
+def _has_ended(program: Popen[bytes], seconds: float) -> bool:
+    with suppress(TimeoutExpired):
         program.wait(seconds)
     return program.returncode is not None
 
 
-def _end(program: subprocess.Popen[bytes]) -> None:
+def _end(program: Popen[bytes]) -> None:
     """Give the program time to unwind, and then a launcher time to end its workers."""
     for insist in (program.terminate, program.kill):
         if not _has_ended(program, _GRACE_SECONDS):
@@ -92,9 +76,7 @@ def _end(program: subprocess.Popen[bytes]) -> None:
 
 
 @contextmanager
-def _witness(
-    program: subprocess.Popen[bytes], job: Job
-) -> Iterator[subprocess.Popen[bytes] | None]:
+def _witness(program: Popen[bytes], job: Job) -> Iterator[Popen[bytes] | None]:
     if os.name != "posix":  # a Windows console interrupts every process that it has
         yield None
         return
@@ -103,7 +85,7 @@ def _witness(
     command = [sys.executable, "-I", "-S", "-c", source, str(program.pid), str(job.folder)]
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     try:
-        witness = subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        witness = Popen(command, 0, stdin=PIPE, stdout=PIPE)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     with witness:
@@ -114,7 +96,7 @@ def _witness(
             program.kill()  # it has ended by now, unless this process is failing
 
 
-def _was_sent_to_all(witness: subprocess.Popen[bytes], number: int) -> bool:
+def _was_sent_to_all(witness: Popen[bytes], number: int) -> bool:
     assert witness.stdin and witness.stdout
     time.sleep(_POLL_SECONDS)  # a scheduler may signal the processes one by one
     with suppress(OSError):

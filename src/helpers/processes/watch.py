@@ -7,14 +7,13 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING
 from zlib import crc32
 
 from ..crashes import crash_of, messages_of
-from .job import EXACT_COUNTS, Failure, Job, Record
+from .job import EXACT_COUNTS, Job, Record
 from .ranks import Ranks
 from .terminal import say, wants_colour
 
@@ -28,14 +27,14 @@ _SECONDS_BETWEEN_COUNTS = 1.0
 
 
 class Watch:
-    """Imports are late here, so that a process which never uses torch starts as fast as ever."""
+    """One process's recording. It imports late, so a process without torch starts as fast."""
 
     def __init__(self, job: Job, ranks: Ranks, clean_path: list[str], is_child: bool) -> None:
         self._job, self._settings = job, job.settings
         self._ranks = ranks
         self._clean_path = clean_path
         is_main = os.getppid() == job.settings.supervisor
-        self._record = Record(f"{time.time_ns()}-{os.getpid()}", is_main, is_worker=is_child)
+        self._record = Record(f"{time.time_ns()}-{os.getpid()}", is_main, is_child)
         self._run: HostedRun | None = None
         self._incident_count = 0
         self._counts: list[int] = []
@@ -46,7 +45,7 @@ class Watch:
         try:
             self._run = self._new_run()
         except (ImportError, RuntimeError) as error:  # another environment, or too old a torch
-            self._record = replace(self._record, refusal=str(error))
+            self._record.refusal = str(error)
             self._publish()
             if self._record.is_main:
                 raise SystemExit(2) from None
@@ -81,15 +80,18 @@ class Watch:
             self._run.stop(None, None)
 
     def finish(self, error: BaseException | None) -> None:
-        if self._record.refusal or not (self._run or error):
+        record = self._record
+        if record.refusal or not (self._run or error):
             return
-        failure = Failure(crash_of(error), messages_of(error), time.time()) if error else None
+        if error:
+            record.crash, record.messages = crash_of(error), messages_of(error)
+            record.crashed_at = time.time()
         if self._run:
             # A pool raises its worker's error again, far from the lines that caused it.
             is_remote = error and type(error.__cause__).__name__.endswith("RemoteTraceback")
             frame = error.__traceback__.tb_frame if error and error.__traceback__ else None
             self._run.stop(None if is_remote else error, frame, vars(sys.modules["__main__"]))
-        self._record = replace(self._record, has_ended=True, failure=failure)
+        record.has_ended = True
         self._publish(with_history=True)
         if isinstance(error, Exception) and self._settings.pdb:
             self._debug(error)
@@ -112,7 +114,7 @@ class Watch:
             raise SystemExit(1)
 
     def _has_a_new_count(self, incidents: Sequence[Incident]) -> bool:
-        """A count is published at once while it is small, and then only now and then."""
+        """Tell whether to publish that a fault recurred: at once at first, and later at times."""
         counts = [incident.occurrences for incident in incidents]
         is_new, self._counts = counts != self._counts, counts
         is_due = time.monotonic() > self._published_at + _SECONDS_BETWEEN_COUNTS
@@ -145,7 +147,7 @@ class Watch:
                 say(alert_as_text(finding, self._ranks.current(), wants_colour()))
 
     def _debug(self, place: FrameType | BaseException) -> None:
-        """One process gets the terminal, once. Others wait, or a launcher would end the job."""
+        """Open the debugger in one process, once. Others wait, or a launcher would end the job."""
         from .debugger import debug
 
         if not self._job.claim("debugger"):
@@ -160,13 +162,11 @@ class Watch:
             self._job.claim("debugged")
 
     def _publish(self, with_history: bool = False) -> None:
-        run, record, rank = self._run, self._record, self._ranks.current()
-        record = replace(record, rank=rank, is_worker=record.is_worker or rank is not None)
-        history = None
+        run, record = self._run, self._record
+        history = run.trace if run and with_history and self._settings.history else None
+        record.rank = self._ranks.current()
         if run:
-            history = run.trace if with_history and self._settings.history else None
-            trace, passes = run.summary, run.backward_count
-            record = replace(record, trace=trace, passes=passes)
+            record.trace, record.passes = run.summary, run.backward_count
         self._job.publish(record, history)
         self._published_at = time.monotonic()
 
