@@ -85,8 +85,8 @@ def check_installation() -> Checkup:
     if checks[0].remedy is None:
         advice = "set AUTOGRAD_CLINIC_DEVICE to a device that this machine has, or unset it"
         checks.append(_attempt("Device", _try_device, advice))
-    reinstall = _python("-m", "pip", "install", "--force-reinstall", "pygraphviz", "graphviz")
-    checks.append(_attempt("Graphviz", _try_graphviz, f"run {reinstall}"))
+    reinstall = _pip_advice("--force-reinstall", "pygraphviz", "graphviz")
+    checks.append(_attempt("Graphviz", _try_graphviz, reinstall))
     if not _in_kernel():  # A notebook may be open in another editor, which is as good.
         checks.append(_attempt("JupyterLab", _try_jupyterlab, lab))
     checks.append(_attempt("Kernel", _try_kernel, lab))
@@ -97,7 +97,7 @@ def check_installation() -> Checkup:
 
 def lab_advice() -> str:
     # pip finds this package installed already, and fetches only what it lacks.
-    return f"run {_python('-m', 'pip', 'install', 'autograd-clinic[lab]')}"
+    return _pip_advice("autograd-clinic[lab]")
 
 
 def _torch_advice() -> str:
@@ -105,12 +105,11 @@ def _torch_advice() -> str:
         declared = requires("autograd-clinic") or []
     except PackageNotFoundError:
         declared = []
-    supported = next((line for line in declared if line.startswith("torch>")), "torch")
-    return f"run {_python('-m', 'pip', 'install', supported)}"
+    return _pip_advice(next((line for line in declared if line.startswith("torch>")), "torch"))
 
 
-def _python(*arguments: str) -> str:
-    return command_line(sys.executable, *arguments)
+def _pip_advice(*arguments: str) -> str:
+    return "run " + command_line(sys.executable, "-m", "pip", "install", *arguments)
 
 
 def _attempt(part: str, attempt: Callable[[], str], remedy: str) -> Check:
@@ -189,7 +188,7 @@ def _try_kernel() -> str:
     import_module("ipykernel")
     from jupyter_client.kernelspec import find_kernel_specs
 
-    register = f"run {_python('-m', 'ipykernel', 'install', '--sys-prefix')}"
+    register = "run " + command_line(sys.executable, "-m", "ipykernel", "install", "--sys-prefix")
     folder = find_kernel_specs().get("python3")
     if folder and not Path(folder).is_relative_to(sys.prefix):
         register += f", and rename {folder}, which takes its place"
@@ -227,11 +226,9 @@ def _try_widgets() -> str:
     places = (Path(folder, extension, "package.json") for folder in jupyter_path("labextensions"))
     # Colab and VS Code bring that half themselves.
     if find_spec("jupyterlab") and not any(place.is_file() for place in places):
-        options = ("--force-reinstall", "--no-deps", "jupyterlab_widgets")
-        raise _Problem(
-            f"JupyterLab's extension {extension} is missing",
-            f"run {_python('-m', 'pip', 'install', *options)} and start JupyterLab again",
-        )
+        reinstall = _pip_advice("--force-reinstall", "--no-deps", "jupyterlab_widgets")
+        remedy = f"{reinstall} and start JupyterLab again"
+        raise _Problem(f"JupyterLab's extension {extension} is missing", remedy)
     return f"ipywidgets {version('ipywidgets')}"
 
 

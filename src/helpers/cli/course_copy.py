@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..shipped import lesson_files, shipped
@@ -13,16 +12,7 @@ from ..shipped import lesson_files, shipped
 # Remembers what we wrote, which tells an older edition from a file that the learner changed.
 RECORD_NAME = ".autograd-clinic.json"
 RECORD_FORMAT = 1
-
-
-@dataclass(slots=True)
-class Copied:
-    """What happened to each file, by its path within the learner's folder."""
-
-    added: list[str] = field(default_factory=list)
-    updated: list[str] = field(default_factory=list)
-    current: list[str] = field(default_factory=list)
-    kept: list[str] = field(default_factory=list)
+COPIED, UPDATED, CURRENT, KEPT = FATES = "copied", "updated", "up to date", "kept"
 
 
 def is_original(folder: Path) -> bool:
@@ -45,34 +35,33 @@ def course_files() -> dict[str, bytes]:
     return files
 
 
-def copy_course(folder: Path) -> Copied:
-    """Add what is missing, update what is still as we left it, and keep everything else."""
+def copy_course(folder: Path) -> dict[str, str]:
+    """Add what is missing, update what is still as we left it, and keep everything else.
+
+    Returns which of `FATES` each file met, by its path within the folder.
+    """
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file, not a folder")
     files = course_files()
     folder.mkdir(parents=True, exist_ok=True)
     before = _read_record(folder)
-    written = dict(before)
-    copied = Copied()
+    fates = {}
     for name, content in files.items():
         target = folder / name
         found = _digest(target.read_bytes()) if target.is_file() else None
+        is_ours = found and found == before.get(name) and not target.is_symlink()
         if found == _digest(content):
-            copied.current.append(name)
-        elif not os.path.lexists(target):
+            fates[name] = CURRENT
+        elif is_ours or not os.path.lexists(target):
             _write(target, content)
-            copied.added.append(name)
-        elif found and found == before.get(name) and not target.is_symlink():
-            _write(target, content)
-            copied.updated.append(name)
+            fates[name] = UPDATED if is_ours else COPIED
         else:
-            copied.kept.append(name)
-            continue
-        written[name] = _digest(content)
+            fates[name] = KEPT
+    written = before | {name: _digest(files[name]) for name in files if fates[name] != KEPT}
     if written != before:
         record = {"format": RECORD_FORMAT, "sha256": written}
         _write(folder / RECORD_NAME, json.dumps(record, indent=1).encode())
-    return copied
+    return fates
 
 
 def _read_record(folder: Path) -> dict[str, str]:

@@ -6,6 +6,7 @@ import argparse
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -93,7 +94,5 @@ def _hand_over(command: list[str]) -> int:
     # Windows has no true exec. Ctrl-C reaches JupyterLab too, so let it finish.
     with subprocess.Popen(command, env=environment) as server:
         while True:
-            try:
+            with suppress(KeyboardInterrupt):
                 return server.wait()
-            except KeyboardInterrupt:
-                continue

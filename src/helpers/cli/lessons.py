@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import argparse
 import sys
+from collections import Counter
 from pathlib import Path
 
 from ..quoting import command_line
-from .course_copy import Copied, copy_course, is_original
+from .course_copy import FATES, KEPT, copy_course, is_original
 
 
 def register(subcommands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -40,19 +41,11 @@ def hand_out(folder: Path) -> bool:
     return True
 
 
-def _summary(copied: Copied, folder: Path) -> str:
-    counts = {
-        label: sum(name.endswith(".ipynb") for name in names)
-        for label, names in [
-            ("copied", copied.added),
-            ("updated", copied.updated),
-            ("up to date", copied.current),
-            ("kept", copied.kept),
-        ]
-    }
-    told = ", ".join(f"{count} {label}" for label, count in counts.items() if count)
+def _summary(fates: dict[str, str], folder: Path) -> str:
+    counts = Counter(fate for name, fate in fates.items() if name.endswith(".ipynb"))
+    told = ", ".join(f"{counts[fate]} {fate}" for fate in FATES if counts[fate])
     lines = [f"Notebooks in {folder}: {told}."]
-    lines += [f"  kept your {name}" for name in copied.kept]
-    if copied.kept:
+    lines += [f"  kept your {name}" for name, fate in fates.items() if fate == KEPT]
+    if KEPT in fates.values():
         lines.append("For a fresh copy of one, rename yours and run this command again.")
     return "\n".join(lines)
