@@ -15,7 +15,7 @@ from autograd_clinic.course import (
     table,
 )
 from autograd_clinic.course.display import markup
-from autograd_clinic.course.measuring.gradient_table import how_wrong
+from autograd_clinic.course.measuring.gradient_table import distance
 
 
 def loss_of(model, x):
@@ -106,5 +106,5 @@ def test_dollar_signs_are_kept_from_both_releases_of_mathjax():
 )
 def test_how_wrong_a_gradient_is_is_said_in_words(found, words):
     found, expected = torch.tensor(found), torch.tensor([3.0, 4.0])
-    assert how_wrong(found, expected) == words
+    assert distance(found, expected).words == words
     assert compare_gradients(expected, {"mine": found}).words == {"mine": words}

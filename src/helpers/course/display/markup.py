@@ -7,6 +7,7 @@ click is a `<details>`. Style sheets and scripts only add comforts.
 
 from __future__ import annotations
 
+import base64
 import re
 import sys
 from collections.abc import Iterable
@@ -71,6 +72,12 @@ def preformatted(html: str) -> str:
         "white-space:pre-wrap;word-break:normal;overflow-wrap:break-word;"
         f'background-color:{wash(GREY, 0.09)}">{html}</pre>'
     )
+
+
+def image(alt: str, data: bytes | str, kind: str = "image/png") -> str:
+    """Embed a picture, given as bytes or in base64."""
+    encoded = base64.b64encode(data).decode() if isinstance(data, bytes) else data
+    return f'<img alt="{escape(alt)}" style="max-width:100%" src="data:{kind};base64,{encoded}">'
 
 
 def code_block(rows: Iterable[str]) -> str:

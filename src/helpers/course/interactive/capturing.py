@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import io
 import sys
 from collections.abc import Callable
@@ -62,14 +61,12 @@ def _open_figures() -> list[Bundle]:
 
 
 def _html(bundle: Bundle) -> str:
-    text = escape(bundle.get("text/plain", ""))
+    text = bundle.get("text/plain", "")
     if "text/html" in bundle:
         return str(bundle["text/html"])
     for kind in ("image/svg+xml", "image/png", "image/jpeg"):
         if image := bundle.get(kind):
-            image = image.encode() if kind == "image/svg+xml" else image
-            data = base64.b64encode(image).decode() if isinstance(image, bytes) else image
-            return f'<img alt="{text}" style="max-width:100%" src="data:{kind};base64,{data}">'
+            return markup.image(text, image.encode() if "svg" in kind else image, kind)
     if "text/markdown" in bundle:
         return markup.prose(bundle["text/markdown"])
-    return markup.preformatted(text) if text else ""
+    return markup.preformatted(escape(text)) if text else ""

@@ -12,21 +12,12 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ...diagnosis.finding import Finding
 from ...diagnosis.findings import diagnose
-from ...run import Run, record
+from ...run import record
 from ...trace import Site, Trace
 from ..errors.expecting import error_kind
 from . import saving_hooks
 from .isolation import isolated
-from .outcome import (
-    Outcome,
-    Trial,
-    Values,
-    gradient_values,
-    named_tensors,
-    output_values,
-    snapshot,
-    weight_values,
-)
+from .outcome import Outcome, Trial, Values, named_tensors, snapshot, values_of
 from .watcher import Returned, TooSlow, Watcher
 
 
@@ -48,8 +39,7 @@ class Attempt:
     error: str | None = None
     error_kind: str | None = None  # one of autograd's, or "slow"
     error_place: str | None = None
-    uses_hooks: bool = False  # saved-tensor hooks, other than a checkpoint's
-    needs_hooks: bool = False  # without them, backward finds a tensor stale
+    needs_hooks: bool = False  # without saved-tensor hooks, backward finds a tensor stale
     # The rest is known only of a recorded run.
     updates_by_hand: bool = False
     retains_graph: bool = False
@@ -59,19 +49,6 @@ class Attempt:
 
 
 def attempt(
-    program: object, trial: Trial, device: torch.device, seed: int, seconds: float, recorded: bool
-) -> tuple[Attempt, Trace | None]:
-    """Run the trial from this seed. An error is kept, not raised; an interrupt is raised."""
-    result, trace = _run(program, trial, device, seed, seconds, recorded, allow_hooks=True)
-    if result.uses_hooks and not result.error and not result.stories:
-        bare, bare_trace = _run(program, trial, device, seed, seconds, recorded, allow_hooks=False)
-        result.needs_hooks = bare.error_kind == "stale"
-        if result.needs_hooks or "silent" in bare.stories:
-            result.stories, result.hidden_by, trace = bare.stories, bare.hidden_by, bare_trace
-    return result, trace
-
-
-def _run(
     program: object,
     trial: Trial,
     device: torch.device,
@@ -79,8 +56,12 @@ def _run(
     seconds: float,
     recorded: bool,
     *,
-    allow_hooks: bool,
+    allow_hooks: bool = True,
 ) -> tuple[Attempt, Trace | None]:
+    """Run the trial from this seed. An error is kept, not raised; an interrupt is raised.
+
+    Saved-tensor hooks turn the version check off, so a program that uses them is run again without.
+    """
     result, watcher, outcome = Attempt(), Watcher(program, seconds), Outcome()
     stepped: list[tuple[Tensor, Tensor]] = []
 
@@ -94,10 +75,7 @@ def _run(
         try:
             with run or nullcontext(), saving_hooks.intercepted(allow=allow_hooks) as hooks:
                 outcome = watcher.run(lambda: trial(program, device))
-            result.uses_hooks = bool(hooks)
-            result.outputs = output_values(outcome.outputs)
-            result.gradients = gradient_values(outcome.gradients)
-            result.weights = weight_values(outcome.weights)
+            result.outputs, result.gradients, result.weights = values_of(outcome)
         except (Exception, SystemExit, GeneratorExit, TooSlow) as error:
             result.error = f"{type(error).__name__}: {error}"
             result.error_kind = "slow" if isinstance(error, TooSlow) else error_kind(error)
@@ -105,14 +83,19 @@ def _run(
     result.returns = watcher.returns
     for name, weight in named_tensors(outcome.weights):
         result.step_gradients[name] = [grad for owner, grad in stepped if owner is weight]
-    if run is None or result.error_kind == "slow":
-        return result, None
-    _read_recording(result, run, watcher.name_site)
-    return result, run.trace
+    trace = None
+    if run is not None and result.error_kind != "slow":
+        trace = run.trace
+        _read_recording(result, trace, watcher.name_site)
+    if allow_hooks and not result.error and hooks and not result.stories:
+        bare, rerun = attempt(program, trial, device, seed, seconds, recorded, allow_hooks=False)
+        result.needs_hooks = bare.error_kind == "stale"
+        if result.needs_hooks or "silent" in bare.stories:
+            result.stories, result.hidden_by, trace = bare.stories, bare.hidden_by, rerun
+    return result, trace
 
 
-def _read_recording(result: Attempt, run: Run, name: Callable[[Site], str]) -> None:
-    trace = run.trace
+def _read_recording(result: Attempt, trace: Trace, name: Callable[[Site], str]) -> None:
     for finding in reversed(diagnose(trace, with_remedies=False)):
         result.stories[finding.kind] = _story(finding, name)
         if finding.kind == "silent":

@@ -25,7 +25,11 @@ class Difference:
     name: str
     found: Tensor | str | None
     expected: Tensor | str | None
-    step: int | None = None  # for a gradient, the weight's update that used it
+    step: int = 0  # for a gradient, the weight's update that used it, counted from 1
+
+    @property
+    def when(self) -> str:
+        return f" at update {self.step}" if self.step else ""
 
     @property
     def tensors(self) -> tuple[Tensor, Tensor] | None:
@@ -40,7 +44,7 @@ def differences(ours: Attempt, theirs: Attempt) -> list[Difference]:
     """List what differs: outputs, then gradients in time order, then weights."""
     return [
         *_compare("output", ours.outputs, theirs.outputs),
-        *sorted(_at_steps(ours, theirs), key=lambda difference: difference.step or 0),
+        *sorted(_at_steps(ours, theirs), key=lambda difference: difference.step),
         *_compare("gradient", ours.gradients, theirs.gradients),
         *_compare("weight", ours.weights, theirs.weights),
     ]

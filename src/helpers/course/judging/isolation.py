@@ -79,8 +79,8 @@ _SETTINGS: list[_Setting] = [
 def isolated(device: torch.device, seed: int) -> Iterator[None]:
     """Run a block from this seed with PyTorch's defaults, and undo what it sets."""
     with ExitStack() as stack:
-        for setting in _SETTINGS:
-            stack.enter_context(_kept(*setting))
+        for read, write in _SETTINGS:
+            stack.callback(_put_back, read(), read, write)
         if numpy := sys.modules.get("numpy"):
             stack.callback(numpy.random.set_state, numpy.random.get_state())
         torch.set_default_dtype(torch.float32)
@@ -103,12 +103,7 @@ def isolated(device: torch.device, seed: int) -> Iterator[None]:
             yield
 
 
-@contextmanager
-def _kept(read: Callable[[], Any], write: Callable[[Any], object]) -> Iterator[None]:
-    before = read()
-    try:
-        yield
-    finally:
-        # Some settings are slow to write, or import half of PyTorch.
-        if read() != before:
-            write(before)
+def _put_back(before: object, read: Callable[[], Any], write: Callable[[Any], object]) -> None:
+    # Some settings are slow to write, or import half of PyTorch.
+    if read() != before:
+        write(before)

@@ -79,18 +79,18 @@ def output_values(value: object, name: str = "result") -> Values:
         return output_values(value.tolist(), name)
     if isinstance(value, Mapping):
         prefix = "" if name == "result" else f"{name}."
-        parts = [output_values(item, f"{prefix}{key}") for key, item in value.items()]
+        parts = _each_named({f"{prefix}{key}": item for key, item in value.items()})
     elif isinstance(value, list | tuple | deque):
-        parts = [output_values(item, f"{name}[{index}]") for index, item in enumerate(value)]
-        items = [part.get(f"{name}[{index}]") for index, part in enumerate(parts)]
-        tensors = [item for item in items if isinstance(item, Tensor)]
-        if len(tensors) == len(items) and len({tensor.shape for tensor in tensors}) == 1:
+        named = {f"{name}[{index}]": item for index, item in enumerate(value)}
+        parts = _each_named(named)
+        tensors = [item for key in named if isinstance(item := parts.get(key), Tensor)]
+        if len(tensors) == len(value) and len({tensor.shape for tensor in tensors}) == 1:
             return {name: torch.stack(tensors)}
     elif value is None:
         return {name: None}
     else:
         return {name: repr(value) if isinstance(value, str) else describe(value)}
-    return {key: item for part in parts for key, item in part.items()} or {name: describe(value)}
+    return parts or {name: describe(value)}
 
 
 def named_tensors(value: object, name: str = "") -> Iterator[tuple[str, object]]:
@@ -104,23 +104,18 @@ def named_tensors(value: object, name: str = "") -> Iterator[tuple[str, object]]
         yield name, value
 
 
-def weight_values(weights: object) -> Values:
-    """Copy the weights."""
-    return {
-        key: item
-        for name, weight in named_tensors(weights)
-        for key, item in output_values(weight, name).items()
+def values_of(outcome: Outcome) -> list[Values]:
+    """Copy the outputs, the gradients and the weights. A parameter stands for its `.grad`."""
+    gradients = {
+        name: value.grad if isinstance(value, nn.Parameter) else value
+        for name, value in named_tensors(outcome.gradients)
     }
+    weights = dict(named_tensors(outcome.weights))
+    return [output_values(outcome.outputs), _each_named(gradients), _each_named(weights)]
 
 
-def gradient_values(gradients: object) -> Values:
-    """Copy the gradients. A parameter stands for its `.grad`."""
-    return weight_values(
-        {
-            name: value.grad if isinstance(value, nn.Parameter) else value
-            for name, value in named_tensors(gradients)
-        }
-    )
+def _each_named(named: Mapping[str, object]) -> Values:
+    return {key: item for name in named for key, item in output_values(named[name], name).items()}
 
 
 def describe(value: object, depth: int = 0) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 
 from ..display import markup
-from ..measuring.gradient_table import relative_error
+from ..measuring.gradient_table import distance
 from .differences import Difference
 
 _MOST_ENTRIES = 40
@@ -21,9 +21,8 @@ def draw_difference(difference: Difference) -> bytes | None:
     from matplotlib.ticker import MaxNLocator
 
     found, expected = (tensor.flatten() for tensor in difference.tensors)
-    step = f" at update {difference.step}" if difference.step else ""
-    title = f"{difference.part.capitalize()}{step}: {difference.name}"
-    if relative_error(found, expected) < _VISIBLE:
+    title = f"{difference.part.capitalize()}{difference.when}: {difference.name}"
+    if distance(found, expected).error < _VISIBLE:
         found, expected = found - expected, expected * 0
         title += " (how far yours is off)"
     worst = int((found - expected).abs().nan_to_num(nan=float("inf")).argmax())

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from ..measuring.gradient_table import how_wrong
+from ..measuring.gradient_table import distance
 from .attempt import Attempt
 from .differences import Difference, close, paired_gradients
 from .outcome import describe
@@ -79,7 +79,7 @@ def for_hooks(ours: Attempt) -> str:
 def for_silence(ours: Attempt, harm: Difference | None) -> str:
     """Explain an attempt that overwrote a saved tensor without raising."""
     cause = _HIDERS.get(ours.hidden_by or "", "PyTorch raises no error, but the fault is there")
-    damage = f" {_distance(harm)}." if harm else ""
+    damage = f" {_how_far(harm)}." if harm else ""
     return f"{cause}: {ours.stories['silent']}{damage}"
 
 
@@ -102,7 +102,7 @@ def for_values(ours: Attempt, theirs: Attempt, found: Sequence[Difference]) -> s
         )
     if ours.updates_by_hand and theirs.steps and not ours.steps:
         drift = next((each for each in found if each.part == "weight"), found[0])
-        return f"Your code writes the weights itself, and never calls `step()`. {_distance(drift)}."
+        return f"Your code writes the weights itself, and never calls `step()`. {_how_far(drift)}."
     if ours.steps != theirs.steps:
         fault = "Updates are skipped" if ours.steps < theirs.steps else "There are extra updates"
         return (
@@ -111,22 +111,22 @@ def for_values(ours: Attempt, theirs: Attempt, found: Sequence[Difference]) -> s
         )
     if starved := _starved(found):
         return (
-            f"No gradient reaches `{starved.name}`{_when(starved)}. "
+            f"No gradient reaches `{starved.name}`{starved.when}. "
             "Is too much detached, or the gradient cleared before its use?"
         )
     first = root_difference(found)
     if first.part == "output":
-        return f"{_distance(first)}, so the code now computes something else."
+        return f"{_how_far(first)}, so the code now computes something else."
     if first.part == "weight":
-        return f"{_distance(first)}."
-    return f"{_distance(first)}. {_about_gradient(first, ours, theirs, found)}"
+        return f"{_how_far(first)}."
+    return f"{_how_far(first)}. {_about_gradient(first, ours, theirs, found)}"
 
 
 def root_difference(found: Sequence[Difference]) -> Difference:
     """Pick the difference that comes first in time, since it causes the later ones."""
     first = found[0]
     gradient = next((each for each in found if each.step), None)
-    if gradient and gradient.step and first.part == "output" and first.tensors:
+    if gradient and first.part == "output" and first.tensors:
         # With one loss for each update, a wrong gradient shows in the losses an iteration later.
         ours, theirs = first.tensors
         if ours.dim() and close(ours[: gradient.step], theirs[: gradient.step]):
@@ -137,7 +137,7 @@ def root_difference(found: Sequence[Difference]) -> Difference:
 def _about_gradient(
     wrong: Difference, ours: Attempt, theirs: Attempt, found: Sequence[Difference]
 ) -> str:
-    if wrong.step and wrong.step > 1 and wrong.tensors:
+    if wrong.step > 1 and wrong.tensors:
         given, expected = wrong.tensors
         before = paired_gradients(ours, theirs)[wrong.name][wrong.step - 2][0]
         if close(given - before, expected):
@@ -152,19 +152,15 @@ def _about_gradient(
     return f"Check how the loss is computed. Then look for {paths}"
 
 
-def _distance(difference: Difference) -> str:
+def _how_far(difference: Difference) -> str:
     subject = {
         "output": "The result" if difference.name == "result" else f"`{difference.name}`",
-        "gradient": f"The gradient of `{difference.name}`{_when(difference)}",
+        "gradient": f"The gradient of `{difference.name}`{difference.when}",
         "weight": f"In the end, `{difference.name}`",
     }[difference.part]
     if difference.tensors is None:
         return f"{subject} is {_words(difference.found)}"
-    return f"{subject} is {how_wrong(*difference.tensors)}"
-
-
-def _when(difference: Difference) -> str:
-    return f" at update {difference.step}" if difference.step else ""
+    return f"{subject} is {distance(*difference.tensors).words}"
 
 
 def _has_results(attempt: Attempt) -> bool:

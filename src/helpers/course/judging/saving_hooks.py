@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch.autograd.graph import saved_tensors_hooks
@@ -49,14 +50,9 @@ def intercepted(*, allow: bool) -> Iterator[list[object]]:
 
         return call
 
-    methods = {name: getattr(saved_tensors_hooks, name) for name in ("__enter__", "__exit__")}
-    try:
-        for name, method in methods.items():
-            setattr(saved_tensors_hooks, name, intercept(method))
+    enter, leave = map(intercept, (saved_tensors_hooks.__enter__, saved_tensors_hooks.__exit__))
+    with patch.multiple(saved_tensors_hooks, __enter__=enter, __exit__=leave):
         yield used
-    finally:
-        for name, method in methods.items():
-            setattr(saved_tensors_hooks, name, method)
 
 
 def _remove_all() -> list[Hooks]:

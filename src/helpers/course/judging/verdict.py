@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 from dataclasses import KW_ONLY, dataclass
 
 from ...trace import Trace
@@ -33,11 +32,7 @@ class Verdict:
     def _repr_html_(self) -> str:
         body = markup.prose(self.reason)
         if self.difference and (picture := draw_difference(self.difference)):
-            body += (
-                '<img alt="Your values plotted beside those of the reference" '
-                'style="max-width:100%" '
-                f'src="data:image/png;base64,{base64.b64encode(picture).decode()}">'
-            )
+            body += markup.image("Your values plotted beside those of the reference", picture)
         # Before a backward pass, the explorer would have nothing to add to the error.
         if not (self.trace and self.trace.backwards):
             return markup.panel(*self._heading(), body)

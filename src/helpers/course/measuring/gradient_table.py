@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -28,8 +29,7 @@ class GradientTable(markup.Shown):
     words: dict[str, str]
 
 
-@dataclass(frozen=True)
-class _Sizes:
+class Distance(NamedTuple):
     """The norms of a gradient, of its reference, and of the difference between them."""
 
     found: float
@@ -38,10 +38,14 @@ class _Sizes:
 
     @property
     def error(self) -> float:
-        return _ratio(self.gap, self.expected)
+        """The gap over the reference's norm; infinite if the gradient has a NaN."""
+        if self.gap == 0:
+            return 0.0
+        return self.gap / self.expected if self.expected and not math.isnan(self.gap) else math.inf
 
     @property
     def words(self) -> str:
+        """A phrase to follow "is": "right", "35% off" or "about 30,000 times too large"."""
         if self.error < _ROUNDING:
             return "right"
         if not math.isfinite(self.found):
@@ -65,33 +69,25 @@ def compare_gradients(
     A gradient of None counts as zeros. Entries that are NaN in the reference are left out.
     """
     expected = _named(reference)
-    totals, parts = {}, {}
+    totals, rows = {}, []
     for label, candidate in candidates.items():
-        sizes = [_sizes(label, name, _named(candidate), expected) for name in expected]
-        totals[label] = _Sizes(*(math.hypot(*n) for n in zip(*map(astuple, sizes), strict=True)))
-        parts[label] = sizes if per_tensor else []
+        parts = {name: _part(label, name, _named(candidate), expected) for name in expected}
+        totals[label] = Distance(*map(math.hypot, *parts.values()))
+        rows.append([markup.inline(label), _verdict(totals[label])])
+        if per_tensor:  # in rows, since a model has more tensors than a page has room for columns
+            for name, part in parts.items():
+                rows.append(["&emsp;" + markup.inline(f"`{name}`"), _verdict(part)])
     return GradientTable(
-        _table(totals, parts, list(expected) if per_tensor else []),
+        markup.grid(["Gradient", "Against the reference"], rows),
         "\n".join(f"{label}: {total.words}" for label, total in totals.items()),
         errors={label: total.error for label, total in totals.items()},
         words={label: total.words for label, total in totals.items()},
     )
 
 
-def how_wrong(found: Tensor, expected: Tensor) -> str:
-    """Return a phrase to follow "is": "right", "35% off" or "about 30,000 times too large"."""
-    return _Sizes(*(float(each.norm()) for each in (found, expected, found - expected))).words
-
-
-def relative_error(found: Tensor, expected: Tensor) -> float:
-    """Return ‖found - expected‖ / ‖expected‖; infinite if `found` has a NaN."""
-    return _ratio(float((found - expected).norm()), float(expected.norm()))
-
-
-def _ratio(gap: float, size: float) -> float:
-    if gap == 0:
-        return 0.0
-    return gap / size if size and not math.isnan(gap) else math.inf
+def distance(found: Tensor, expected: Tensor) -> Distance:
+    """Measure one tensor against its reference."""
+    return Distance(*(float(each.norm()) for each in (found, expected, found - expected)))
 
 
 def _roughly(number: float) -> str:
@@ -111,9 +107,9 @@ def _named(gradients: Gradients) -> Mapping[str, Tensor | None]:
     return gradients
 
 
-def _sizes(
+def _part(
     label: str, name: str, found: Mapping[str, Tensor | None], expected: Mapping[str, Tensor | None]
-) -> _Sizes:
+) -> Distance:
     if name not in found:
         raise ValueError(f"{label!r} has no gradient called {name!r}; it has {list(found)}.")
     given = [g if g is None else g.detach().to_dense().cpu() for g in (found[name], expected[name])]
@@ -124,21 +120,10 @@ def _sizes(
     unmeasured = theirs.isnan()
     if unmeasured.numel() and unmeasured.all():
         raise ValueError(f"The reference for {name!r} is all NaN.")
-    three = (ours, theirs, ours - theirs)
-    return _Sizes(*(float(each.masked_fill(unmeasured, 0).norm()) for each in three))
+    return distance(ours.masked_fill(unmeasured, 0), theirs.masked_fill(unmeasured, 0))
 
 
-def _table(totals: dict[str, _Sizes], parts: dict[str, list[_Sizes]], names: list[str]) -> str:
-    rows = []
-    for label, total in totals.items():
-        rows.append([markup.inline(label), _verdict(total)])
-        # A row for each tensor, since a model has more of them than a page has room for columns.
-        for name, part in zip(names, parts[label], strict=True):
-            rows.append([f"&emsp;{markup.inline(f'`{name}`')}", _verdict(part)])
-    return markup.grid(["Gradient", "Against the reference"], rows)
-
-
-def _verdict(sizes: _Sizes) -> str:
+def _verdict(sizes: Distance) -> str:
     if sizes.error < _ROUNDING:
         return "✓ matches"
     width = max(2, round(_BAR_PIXELS * min(sizes.error, 1)))

@@ -23,7 +23,12 @@ _WHAT_COUNTS = (
 class Lesson:
     file: str
     title: str
-    asked: list[str]
+    total: int
+    left: list[str]  # the exercises that have not been passed
+
+    @property
+    def done(self) -> int:
+        return self.total - len(self.left)
 
 
 def progress() -> markup.Shown:
@@ -40,26 +45,22 @@ def progress() -> markup.Shown:
     if not trouble and not os.access(".", os.W_OK):
         trouble = "This folder is read-only, so checks that pass are not kept."
 
-    lessons = _lessons()
-    left = [[name for name in lesson.asked if name not in passed] for lesson in lessons]
-    tiles = "".join(map(_tile, lessons, left))
+    lessons = _lessons(passed)
+    tiles = "".join(map(_tile, lessons))
     # Only what is true is in the page, as an untrusted notebook shows hidden elements too.
     advice = "✓ You have answered everything."
-    if following := lessons[_next(lessons, left) :]:
-        advice = f'Next: <a href="{following[0].file}">{escape(following[0].title)}</a>'
+    if following := _next(lessons):
+        advice = f'Next: <a href="{following.file}">{escape(following.title)}</a>'
     html = f'<div style="display:flex;flex-wrap:wrap;gap:6px;margin:6px 0">{tiles}</div>'
     html += f'<div class="agc-next">{advice}</div>'
     html += f'<div class="agc-notebook-only" style="font-size:12px">{_WHAT_COUNTS}</div>'
     html += markup.prose(f"**Note:** {trouble}") if trouble else ""
     html = markup.panel(BLUE, "Your right answers", f'<div class="agc-progress">{html}</div>')
-    text = [
-        f"{each.title}: {len(each.asked) - len(names)} of {len(each.asked)}"
-        for each, names in zip(lessons, left, strict=True)
-    ]
+    text = [f"{each.title}: {each.done} of {each.total}" for each in lessons]
     return markup.Shown(html + markup.asset("progress.js"), "\n".join([*text, trouble]).strip())
 
 
-def _lessons() -> list[Lesson]:
+def _lessons(passed: set[str]) -> list[Lesson]:
     """Read each lesson's title and exercises from its notebook, so that the two cannot differ."""
     lessons = []
     for path in lesson_files():
@@ -67,24 +68,23 @@ def _lessons() -> list[Lesson]:
         main_path = text.partition("## Going further")[0]
         asked = re.findall(r'^ask\("(.+?)"\)', main_path, re.M)
         if asked and path.name != passes.START_PAGE.name:
-            lessons.append(Lesson(path.name, re.findall(r"^# (.+)", text, re.M)[0], asked))
+            title = re.findall(r"^# (.+)", text, re.M)[0]
+            left = [name for name in asked if name not in passed]
+            lessons.append(Lesson(path.name, title, len(asked), left))
     return lessons
 
 
-def _next(lessons: list[Lesson], left: list[list[str]]) -> int:
-    """Return the place of the lesson to go on with. A skipped exercise waits until the end."""
-    unfinished = [number for number, names in enumerate(left) if names]
-    begun = [number for number, names in enumerate(left) if names != lessons[number].asked]
-    ahead = [number for number in unfinished if number >= max(begun, default=0)]
-    return [*ahead, *unfinished, len(lessons)][0]
+def _next(lessons: list[Lesson]) -> Lesson | None:
+    """Return the lesson to go on with. A skipped exercise waits until the end."""
+    furthest = max((number for number, each in enumerate(lessons) if each.done), default=0)
+    return next((each for each in lessons[furthest:] + lessons if each.left), None)
 
 
-def _tile(lesson: Lesson, left: list[str]) -> str:
-    total = len(lesson.asked)
-    done = total - len(left)
+def _tile(lesson: Lesson) -> str:
+    done, total = lesson.done, lesson.total
     name = "Quiz" if "quiz" in lesson.file else f"Lesson {int(lesson.file[:2])}"
     return (
-        f'<div data-open="{escape(json.dumps(left))}" data-total="{total}" '
+        f'<div data-open="{escape(json.dumps(lesson.left))}" data-total="{total}" '
         'style="width:62px;font-size:12px">'
         f'<a href="{lesson.file}" title="{escape(lesson.title)}">{name}</a>'
         f'<div style="height:6px;background-color:{wash(GREY, 0.3)}"><div class="agc-bar" '

@@ -31,16 +31,13 @@ def chosen_device() -> torch.device:
 
 def why_absent(device: torch.device) -> str | None:
     """Say why the device cannot be used, or return None if it can."""
+    if device.type in ("cuda", "mps") and not getattr(torch.backends, device.type).is_built():
+        return f"this PyTorch ({torch.__version__}) was built without {device.type.upper()}"
+    if device.type == "mps" and not torch.backends.mps.is_available():
+        return "PyTorch finds no Apple GPU on this machine"
     if device.type == "cuda":
-        if not torch.backends.cuda.is_built():
-            return f"this PyTorch ({torch.__version__}) was built without CUDA"
         if not torch.cuda.is_available():
             return "PyTorch finds no CUDA GPU or driver on this machine"
         if (device.index or 0) >= (count := torch.cuda.device_count()):
             return f"this machine's GPUs are numbered 0 to {count - 1}"
-    if device.type == "mps":
-        if not torch.backends.mps.is_built():
-            return f"this PyTorch ({torch.__version__}) was built without MPS"
-        if not torch.backends.mps.is_available():
-            return "PyTorch finds no Apple GPU on this machine"
     return None

@@ -13,23 +13,10 @@ Result = Literal["error", "right", "wrong"]
 
 OPERATIONS = ("x.exp()", "x.sin()", "x.relu()", "x.tanh()", "x * x", "x * 3", "x + 3")
 TENSORS = ("y", "x")
-# Each label, and what it adds to the tensor's name.
-ALIASES = {
-    "itself": "",
-    "[:2]": "[:2]",
-    ".view(3, 1)": ".view(3, 1)",
-    ".detach()": ".detach()",
-    ".clone()": ".clone()",
-    ".data": ".data",
-}
-WRITES = {
-    "t += 1": "t += 1",
-    "t = t + 1": "t = t + 1",
-    "t[0] = 0": "t[0] = 0",
-    "t.neg_()": "t.neg_()",
-    "t *= 1": "t *= 1",
-    "t += 1 under no_grad": "with torch.no_grad():\n    t += 1",
-}
+ALIASES = ("itself", "[:2]", ".view(3, 1)", ".detach()", ".clone()", ".data")
+WRITES = ("t += 1", "t = t + 1", "t[0] = 0", "t.neg_()", "t *= 1", "t += 1 under no_grad")
+# A choice is its own source text, but for these.
+_SOURCE = {"itself": "", "t += 1 under no_grad": "with torch.no_grad():\n    t += 1"}
 
 
 @dataclass(frozen=True)
@@ -49,8 +36,9 @@ class Experiment:
             f"y = {self.operation}\n"
             "loss = y.sum()"
         )
-        write = f"t = {self.tensor}{ALIASES[self.alias]}\n{WRITES[self.write]}"
-        return forward, write, "loss.backward()  # will w.grad be right?"
+        alias, write = (_SOURCE.get(choice, choice) for choice in (self.alias, self.write))
+        backward = "loss.backward()  # will w.grad be right?"
+        return forward, f"t = {self.tensor}{alias}\n{write}", backward
 
     @property
     def source(self) -> str:
@@ -64,9 +52,9 @@ class Observation:
     saved: tuple[str, ...]  # which of `x` and `y` the operation saved
     numbers: tuple[list[float], list[float]]  # before and after the write
     versions: tuple[int, int]
-    gradient: list[float] | None  # None if backward raised
+    gradient: list[float]  # empty if backward raised
     true_gradient: list[float]
-    message: str | None
+    message: str
     result: Result
 
 
@@ -82,15 +70,14 @@ def observe(experiment: Experiment, device: torch.device) -> Observation:
     numbers, version = tensor.tolist(), tensor._version
     exec(write, scope)
     result: Result
-    message: str | None
     try:
         exec(backward, scope)
     except RuntimeError as error:
         if error_kind(error) != "stale":
             raise
-        gradient, message, result = None, str(error).partition(" Hint:")[0], "error"
+        gradient, message, result = [], str(error).partition(" Hint:")[0], "error"
     else:
-        gradient, message = scope["w"].grad.tolist(), None
+        gradient, message = scope["w"].grad.tolist(), ""
         result = "right" if torch.allclose(scope["w"].grad, truth) else "wrong"
     return Observation(
         saved=saved,

@@ -31,8 +31,7 @@ def explain(experiment: Experiment, seen: Observation, guess: Result) -> markup.
         for question, yes, measured in answers
     )
     ending = seen.message or (
-        f"w.grad          {_numbers(seen.gradient or [])}\n"
-        f"true gradient   {_numbers(seen.true_gradient)}"
+        f"w.grad          {_numbers(seen.gradient)}\ntrue gradient   {_numbers(seen.true_gradient)}"
     )
     why = _why(experiment, seen)
     html = markup.prose(why) + questions.html + markup.preformatted(escape(ending))

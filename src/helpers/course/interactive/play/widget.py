@@ -16,8 +16,8 @@ from .explanation import RESULTS, explain
 _CHOICES = {
     "operation": ("Operation", OPERATIONS),
     "tensor": ("Write to", TENSORS),
-    "alias": ("Write through", tuple(ALIASES)),
-    "write": ("The write", tuple(WRITES)),
+    "alias": ("Write through", ALIASES),
+    "write": ("The write", WRITES),
 }
 # What a page with no kernel offers instead.
 _SAMPLES = (
