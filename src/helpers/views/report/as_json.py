@@ -6,19 +6,16 @@ from typing import Any
 
 from ...diagnosis import diagnose
 from ...diagnosis.finding import Finding
-from ...trace import Crash, Site, Trace, Write
+from ...trace import Site, Trace, Write
 
 FORMAT = 1
 
 
 def report_as_json(trace: Trace) -> dict[str, Any]:
     findings = [_finding(finding) for finding in diagnose(trace)]
-    crash = trace.crash and _crash(trace.crash)
-    return {"format": FORMAT, "findings": findings, "notes": list(trace.notes), "crash": crash}
-
-
-def _crash(crash: Crash) -> dict[str, Any]:
-    return {"error": crash.error, "at": _site(crash.site), "rank": crash.rank}
+    crash = trace.crash
+    failure = crash and {"error": crash.error, "at": _site(crash.site), "rank": crash.rank}
+    return {"format": FORMAT, "findings": findings, "notes": list(trace.notes), "crash": failure}
 
 
 def _finding(finding: Finding) -> dict[str, Any]:

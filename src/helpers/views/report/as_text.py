@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 import textwrap
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 from ...diagnosis.finding import Finding
 from ...trace import Site
@@ -27,70 +26,76 @@ _COLOURS = {
     "need": "1;34",
     "help": "1;32",
 }
-_Paint = Callable[[str, str], str]
+_PAINT = re.compile(r"\x1b\[[\d;]+m")
 
 
 def report_as_text(sections: Sequence[Section], notes: Sequence[str], colour: bool) -> str:
-    paint = partial(_paint, colour)
-    blocks = ["\n".join(_section_lines(section, paint)) for section in sections] or [NO_FINDINGS]
+    blocks = ["\n".join(_section_lines(section)) for section in sections] or [NO_FINDINGS]
     if notes:
-        blocks.append("\n".join(_remark("note", note, paint, "") for note in notes))
-    return "\n\n".join(blocks)
+        blocks.append("\n".join(_remark("note", note, "") for note in notes))
+    return _finished("\n\n".join(blocks), colour)
 
 
 def alert_as_text(finding: Finding, rank: int | None, colour: bool) -> str:
     """Return a few lines to print at once, among the running program's own."""
-    paint, section = partial(_paint, colour), section_of(finding)
+    section = section_of(finding)
     where = "" if rank is None else f" on rank {rank}"
-    label = paint(section.level, f"autograd-clinic found{where}:")
-    lines = [f"{label} {paint('', section.headline)}"]
+    label = _paint(section.level, f"autograd-clinic found{where}:")
+    lines = [f"{label} {_plain(section.headline)}"]
     for step in section.steps:
         site = step.site
         place = f"{display_path(site.file)}:{site.line}: {site.text.strip()}  # " if site else ""
-        lines.append(paint("", f"  {place}{step.label}"))
-    return "\n".join(lines)
+        lines.append(_plain(f"  {place}{step.label}"))
+    return _finished("\n".join(lines), colour)
 
 
-def _paint(colour: bool, style: str, text: str) -> str:
-    text = _CONTROLS.sub(" ", text)
-    return f"\x1b[{_COLOURS[style]}m{text}\x1b[0m" if colour and style in _COLOURS else text
+def _finished(painted: str, colour: bool) -> str:
+    return painted if colour else _PAINT.sub("", painted)
 
 
-def _section_lines(section: Section, paint: _Paint) -> Iterator[str]:
-    yield f"{paint(section.level, section.level + ':')} {paint('', section.headline)}"
+def _plain(text: str) -> str:
+    return _CONTROLS.sub(" ", text)
+
+
+def _paint(style: str, text: str) -> str:
+    return f"\x1b[{_COLOURS[style]}m{_plain(text)}\x1b[0m" if style in _COLOURS else _plain(text)
+
+
+def _section_lines(section: Section) -> Iterator[str]:
+    yield f"{_paint(section.level, section.level + ':')} {_plain(section.headline)}"
     sites = [step.site for step in section.steps if step.site]
     width = max([len(str(site.line)) for site in sites] + [3]) + 1
     lead = section.place
     file = lead.file if lead else None
     where = [f"{display_path(lead.file)}:{lead.line}" if lead else "", section.ranks]
     if any(where):
-        yield paint("", f"  --> {', on '.join(filter(None, where))}")
+        yield _plain(f"  --> {', on '.join(filter(None, where))}")
     several_files = len({site.file for site in sites}) > 1
     margin = min((_indent(site.text) for site in sites if site.text), default=0)
     for number, step in enumerate(section.steps, 1):
         if step.site and several_files and (step.site.file != file or number == 1):
             file = step.site.file
-            yield paint("", f"  ::: {display_path(file)}")
-        yield from _step_lines(step, width, margin, paint)
+            yield _plain(f"  ::: {display_path(file)}")
+        yield from _step_lines(step, width, margin)
     for label, text in section.remarks:
-        yield _remark(label, text, paint)
+        yield _remark(label, text)
 
 
-def _step_lines(step: Step, width: int, margin: int, paint: _Paint) -> Iterator[str]:
+def _step_lines(step: Step, width: int, margin: int) -> Iterator[str]:
     gutter, start, label = " " * width + " | ", 0, step.label
     if step.site:
         text, start, length = _excerpt(step.site, margin)
-        yield paint("", f"{step.site.line:>{width}} | {text}")
+        yield _plain(f"{step.site.line:>{width}} | {text}")
         marks = ("^" if step.role == "write" else "-") * length
         if start + length + len(label) > _WIDTH - len(gutter):
-            yield gutter + " " * start + paint(step.role, marks)
+            yield gutter + " " * start + _paint(step.role, marks)
         else:
             label = f"{marks} {label}"
     else:
         yield gutter.rstrip()  # or it would seem to belong to the line above
-    yield gutter + " " * start + paint(step.role, label)
+    yield gutter + " " * start + _paint(step.role, label)
     if step.details:
-        yield gutter + " " * start + paint("", ", ".join(step.details))
+        yield gutter + " " * start + _plain(", ".join(step.details))
 
 
 def _excerpt(site: Site, margin: int) -> tuple[str, int, int]:
@@ -113,10 +118,10 @@ def _indent(text: str) -> int:
     return len(text) - len(text.lstrip())
 
 
-def _remark(label: str, text: str, paint: _Paint, indent: str = "  ") -> str:
+def _remark(label: str, text: str, indent: str = "  ") -> str:
     prefix = f"{indent}{label}: "
     lines = textwrap.wrap(
         text, _WIDTH - len(prefix), break_long_words=False, break_on_hyphens=False
     )
     body = ("\n" + " " * len(prefix)).join(lines)
-    return f"{indent}{paint(label, label + ':')} {paint('', body)}"
+    return f"{indent}{_paint(label, label + ':')} {_plain(body)}"

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
-from typing import Any, Literal
+from typing import Literal
 
 from ...diagnosis.causes import is_refused_write
 from ...diagnosis.finding import Finding
@@ -28,69 +29,54 @@ class Step:
 
 def steps_of(finding: Finding) -> list[Step]:
     """Return what happened, in the order that it happened."""
-    incident = _without_common_caller(finding.incidents[0])
-    finding = replace(finding, incidents=(incident, *finding.incidents[1:]))
+    incident = finding.incidents[0]
     if incident.neighbour:
         return _numbered(_neighbour_steps(incident, incident.neighbour))
     events = [incident.saved_by, incident.backward, incident.freed_by, *incident.writes]
     looped = any(event and event.pass_number > 1 for event in events)
+    details = partial(_details, looped=looped, loop_function=_loop_function(incident))
     steps = []
     if maker := incident.made_by:
-        steps.append(Step("save", maker.site, "the view was made here", _details(maker, False)))
-    if incident.saved_by:
+        steps.append(Step("save", maker.site, "the view was made here", _details(maker)))
+    if saver := incident.saved_by:
         at = "" if finding.saved_version is None else f", at version {finding.saved_version:,}"
-        details = _details(incident.saved_by, looped)
-        steps.append(Step("save", incident.saved_by.site, f"saved here{at}", details))
-    if incident.freed_by:
-        details = _details(incident.freed_by, looped)
-        steps.append(Step("write", incident.freed_by.site, "freed here", details))
-    steps += _writes_and_link(finding, looped)
-    if incident.backward:
-        steps.append(_need_step(incident, incident.backward, looped))
+        steps.append(Step("save", saver.site, f"saved here{at}", details(saver)))
+    if freer := incident.freed_by:
+        steps.append(Step("write", freer.site, "freed here", details(freer)))
+    first_write, writes = len(steps), _merge_by_line(incident.writes)
+    shown, more = writes[:_MOST_WRITE_STEPS], len(writes[_MOST_WRITE_STEPS:])
+    steps += [_write_step(incident, write, details(write)) for write in shown]
+    if more:
+        steps.append(Step("write", None, f"and overwritten at {more} more place{'s' * (more > 1)}"))
+    for user, step in reversed(_link_steps(finding)):
+        steps.insert(first_write + sum(write.tick <= user.tick for write in shown), step)
+    if backward := incident.backward:
+        label = _NEED_LABELS.get(incident.kind, "needed here")
+        if backward.site is None:
+            label = "needed by a backward call that is not in your code"
+        if incident.saved_again and saver and saver.step < backward.step:
+            label += ", in a later iteration"
+        steps.append(Step("need", backward.site, label, details(backward)))
     return _numbered(steps)
 
 
-def _without_common_caller(incident: Incident) -> Incident:
-    """Drop the line that called the training loop, as `main()` does: it tells nothing apart."""
+def _loop_function(incident: Incident) -> str | None:
+    """Name the training loop's function, if one line called it throughout, as `main()` does."""
     backward = incident.backward
     if not (backward and backward.site and backward.caller):
-        return incident
-    events = [incident.saved_by, incident.freed_by, *incident.writes]
+        return None
     function = backward.site.function
-    beside = [one for one in events if one and one.site and one.site.function == function]
-    if not beside or any(one.caller not in (None, backward.caller) for one in beside):
-        return incident
-
-    def plain(event: Any) -> Any:
-        return replace(event, caller=None) if event in (backward, *beside) else event
-
-    return replace(
-        incident,
-        saved_by=plain(incident.saved_by),
-        freed_by=plain(incident.freed_by),
-        writes=tuple(map(plain, incident.writes)),
-        backward=plain(backward),
-    )
+    events = [incident.saved_by, incident.freed_by, *incident.writes]
+    callers = {one.caller for one in events if one and one.site and one.site.function == function}
+    return function if callers and callers <= {None, backward.caller} else None
 
 
 def _neighbour_steps(incident: Incident, neighbour: Neighbour) -> list[Step]:
     account, maker, call = account_of(incident), incident.made_by, neighbour.call
-    steps = [Step("write", maker.site, account.made_label, _details(maker, False))] if maker else []
+    steps = [Step("write", maker.site, account.made_label, _details(maker))] if maker else []
     if call:
         role: Role = "need" if maker else "write"
-        steps.append(Step(role, call.site, account.call_label, _details(call, False)))
-    return steps
-
-
-def _writes_and_link(finding: Finding, looped: bool) -> list[Step]:
-    incident = finding.incidents[0]
-    writes = _merge_by_line(incident.writes)
-    steps = [_write_step(incident, write, looped) for write in writes[:_MOST_WRITE_STEPS]]
-    if more := len(writes[_MOST_WRITE_STEPS:]):
-        places = "place" if more == 1 else "places"
-        steps.append(Step("write", None, f"and overwritten at {more} more {places}"))
-    for user, step in reversed(_link_steps(finding)):
-        steps.insert(sum(write.tick <= user.tick for write in writes[:_MOST_WRITE_STEPS]), step)
+        steps.append(Step(role, call.site, account.call_label, _details(call)))
     return steps
 
 
@@ -106,21 +92,12 @@ def _link_steps(finding: Finding) -> list[tuple[Operation, Step]]:
         assert user is not None
         verb, whose = ("are", "their") if names and ", " in names else ("is", "its")
         label = f"the link: {quoted_link(names)} {verb} used again here, with {whose} history"
-        steps.append((user, Step("link", user.site, label, _details(user, looped=False))))
+        steps.append((user, Step("link", user.site, label, _details(user))))
     return sorted(steps, key=lambda pair: pair[0].tick)
 
 
-def _need_step(incident: Incident, backward: Backward, looped: bool) -> Step:
-    label = _NEED_LABELS.get(incident.kind, "needed here")
-    if backward.site is None:
-        label = "needed by a backward call that is not in your code"
-    if incident.saved_again and incident.saved_by and incident.saved_by.step < backward.step:
-        label += ", in a later iteration"
-    return Step("need", backward.site, label, _details(backward, looped))
-
-
 def _numbered(steps: list[Step]) -> list[Step]:
-    """The link gets no number, so that saved, overwritten and needed are 1 to 3, as in pictures."""
+    """Number all but the links, so that saved, overwritten and needed are 1 to 3, as drawn."""
     if len(steps) == 1:
         return steps
     numbers = count(1)
@@ -150,22 +127,21 @@ def _merge_by_line(writes: tuple[Write, ...]) -> list[Write]:
     return list(merged.values())
 
 
-def _write_step(incident: Incident, write: Write, looped: bool) -> Step:
+def _write_step(incident: Incident, write: Write, details: tuple[str, ...]) -> Step:
     if write.site is None:
         return Step("write", None, _unseen_write_label(write))
-    details = list(_details(write, looped))
     if is_refused_write(incident):
-        return Step("write", write.site, "this write was refused", tuple(details))
+        return Step("write", write.site, "this write was refused", details)
     if write.via and write.through and write.through != incident.counter.name:
-        details.insert(0, f"through the {write.via} `{write.through}`")
+        details = (f"through the {write.via} `{write.through}`", *details)
     elif write.via:
-        details.insert(0, f"through {'a view' if write.via == 'view' else 'an alias'} of it")
+        details = (f"through {'a view' if write.via == 'view' else 'an alias'} of it", *details)
     times = "many times " if write.count is None else f"{write.count:,} times " * (write.count > 1)
     rose = write.after > write.before
     version = write.after if rose or incident.current_version is None else incident.current_version
     state = "now" if rose or incident.kind == "stale" else "still"
     label = f"overwritten {times}here, {state} version {version:,}"
-    return Step("write", write.site, label, tuple(details))
+    return Step("write", write.site, label, details)
 
 
 def _unseen_write_label(write: Write) -> str:
@@ -185,7 +161,9 @@ def _line(site: Site, other: Site) -> str:
     return f"{display_path(site.file)}:{site.line}"
 
 
-def _details(event: Operation | Write | Backward, looped: bool) -> tuple[str, ...]:
+def _details(
+    event: Operation | Write | Backward, looped: bool = False, loop_function: str | None = None
+) -> tuple[str, ...]:
     details = []
     site = event.site
     if COMPILED in (getattr(event, "name", None), getattr(event, "operation", None)):
@@ -196,7 +174,7 @@ def _details(event: Operation | Write | Backward, looped: bool) -> tuple[str, ..
         start = "from" if isinstance(event, Write) and event.count != 1 else "on"
         details.append(f"{start} pass {event.pass_number:,} through this line")
     caller = event.caller
-    if site and caller and not site.function.endswith("forward"):
+    if site and caller and site.function != loop_function and not site.function.endswith("forward"):
         details.append(f"called from {_line(caller, site)}")
     if site and site.library:
         details.append(f"by {_library_path(site.library.file)}:{site.library.line}")
