@@ -11,6 +11,7 @@ from autograd_clinic import draw_graph
 from autograd_clinic.views.explorer.markup import explorer_html, stories_of
 from autograd_clinic.views.model import captions
 from autograd_clinic.views.model.excerpt import STORY, excerpts
+from autograd_clinic.views.model.history import by_line
 from autograd_clinic.views.model.timeline import Timeline
 from autograd_clinic.views.model.tracks import Axis, chosen_counters, track
 from autograd_clinic.views.stills.graph import brief_scene
@@ -167,13 +168,11 @@ def check_plot(story):
 def test_each_line_is_blamed_for_its_own_writes():
     (timeline,) = timelines_of(recorded(samples.FIFO))
     story = timeline.story
-    counts = {
-        s.line: sum(w.count for w in same) for s, same in captions.by_line(story.culprits).items()
-    }
+    counts = {line: sum(w.count for w in ws) for (_, line), ws in by_line(story.culprits).items()}
     assert counts == {6: 60, 8: 4}
     assert (story.saved_version, story.found_version) == (64, 128)
     # The shift comes before the second forward pass, and belongs to its iteration.
-    assert captions.note(story, story.beat("write"), []).endswith("in iteration 2")
+    assert captions.note(story, story.beat("write")).endswith("in iteration 2")
 
 
 def test_two_losses_of_one_forward_pass_are_one_iteration_with_no_link():

@@ -23,3 +23,8 @@ def wash(colour: str, strength: float = 0.12) -> str:
     """Return a see-through CSS colour, to lie behind the page's own text."""
     red, green, blue = bytes.fromhex(colour.removeprefix("#"))
     return f"rgba({red},{green},{blue},{strength:g})"
+
+
+def themed(css: str) -> str:
+    """Fill in `%(ink)s` and `%(paper)s`, for a light page and again for a dark one."""
+    return f"{css % LIGHT}@media(prefers-color-scheme:dark){{{css % DARK}}}"

@@ -27,12 +27,8 @@ def story_lane(timeline: Timeline, versions: list[int]) -> str:
         return _lane("", f"<span></span>{pins}{slider}")
     saved = last + 1 if story.saved_version is None else timeline.of("save") or 0
     readings = []
-    for (version, is_saved, tone), first, stop in _runs(
-        [
-            (version, index >= saved, _tone(timeline, index))
-            for index, version in enumerate(versions)
-        ]
-    ):
+    states = [(v, index >= saved, _tone(timeline, index)) for index, v in enumerate(versions)]
+    for (version, is_saved, tone), first, stop in _runs(states):
         text = f"version {version:,}"
         if is_saved:
             now = f"now v{version:,}"
@@ -54,7 +50,7 @@ def other_lanes(timeline: Timeline) -> str:
     story, history = timeline.story, timeline.story.history
     saves: dict[int, Save] = {}
     for save in history.saves:
-        if save.counter != story.counter and history.writes_to.get(save.counter):
+        if save.counter != story.counter and history.writes_to[save.counter]:
             saves.setdefault(save.counter, save)
     harmed = {incident.counter.id for incident in history.trace.incidents}
     ranked = sorted(saves.values(), key=lambda save: save.counter not in harmed)

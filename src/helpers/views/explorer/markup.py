@@ -40,27 +40,24 @@ def explorer_html(run: Runs) -> str:
 
 @collector_paused()
 def explorer(run: Runs, key_frame: bool = True) -> Shown:
-    layouts = {
-        name: layout.lay_out(graph.brief_scene(story)) for name, story in stories_of(run).items()
-    }
+    stories = stories_of(run)
+    layouts = {name: layout.lay_out(graph.brief_scene(story)) for name, story in stories.items()}
     live = (
-        f"<style>{_styles()}</style><div class='explorer' tabindex='-1'>{_tabs(layouts)}"
+        f"<style>{_styles()}</style><div class='explorer' tabindex='-1'>{_tabs(stories)}"
         f"<div class='runs'>{''.join(map(player, layouts.values()))}</div>"
         f"{asset('help.html')}</div>"
     )
     packed = live.replace("&", "&amp;").replace('"', "&quot;")
-    stills = [_still(name * (len(layouts) > 1), placed) for name, placed in layouts.items()]
-    # Further runs are folded, so that the still is as tall as the explorer.
-    still = stills[0] + "".join(
-        f"<details><summary>{escape(name)}</summary>{other}</details>"
-        for name, other in list(zip(layouts, stills, strict=True))[1:]
-    )
+    still = ""
+    for name, placed in layouts.items():
+        one = _still(name * (len(layouts) > 1), placed)
+        # Further runs are folded, so that the still is as tall as the explorer.
+        still += f"<details><summary>{escape(name)}</summary>{one}</details>" if still else one
     notice = "<p><i>To step through this, run the cell, or trust the notebook.</i></p>"
     html = (
         f'<div class="agc-explorer tex2jax_ignore mathjax_ignore" data-explorer="{packed}">'
         f"{still * key_frame}{notice}</div><script>{asset('explorer.js')}</script>"
     )
-    stories = {name: placed.scene.story for name, placed in layouts.items()}
     text = "\n".join(graph.alt_text(story, captions.headline(story)) for story in stories.values())
     return Shown(html, f"{text}\nIn Jupyter this is an explorer to step through.")
 
@@ -69,12 +66,8 @@ def stories_of(run: Runs) -> dict[str, Story]:
     """Return a story for each run, or for each finding of a lone run."""
     if not isinstance(run, Mapping):
         history = History(run)
-        stories = [Story(history)]
-        stories += [Story(history, n) for n in range(1, min(len(stories[0].findings), _MOST_RUNS))]
-        return {
-            f"{n}. {wording.short_name(story.name, 30)}": story
-            for n, story in enumerate(stories, 1)
-        }
+        stories = [Story(history, n) for n in range(len(history.findings[:_MOST_RUNS]) or 1)]
+        return {f"{n}. {wording.short_name(s.name, 30)}": s for n, s in enumerate(stories, 1)}
     if not 1 <= len(run) <= _MOST_RUNS:
         raise ValueError(f"explore compares 1 to {_MOST_RUNS} runs, not {len(run)}")
     histories = {wording.printable(str(name)): History(one) for name, one in run.items()}
@@ -83,12 +76,11 @@ def stories_of(run: Runs) -> dict[str, Story]:
     return {name: failing.get(name) or Story(one, like=like) for name, one in histories.items()}
 
 
-def _tabs(layouts: dict[str, layout.Layout]) -> str:
-    if len(layouts) == 1:
+def _tabs(stories: dict[str, Story]) -> str:
+    if len(stories) == 1:
         return ""
     tabs = []
-    for name, placed in layouts.items():
-        story = placed.scene.story
+    for name, story in stories.items():
         mark = "<b class='write'>✗</b> " if story.incident else ""
         if story.is_repair:
             mark = "<b class='good'>✓</b> "
@@ -101,13 +93,10 @@ def _still(name: str, placed: layout.Layout) -> str:
     """Return the sentence, the numbered lines and the graph, with every style inline."""
     story = placed.scene.story
     lines = []
-    guilty = captions.by_line(story.culprits)
     for number, beat in enumerate(story.beats, 1):
-        colour, text = (
-            palette.ROLES[beat.tone],
-            wording.clip(beat.site.text if beat.site else "", 160),
-        )
-        note = prose(captions.note(story, beat, guilty.get(beat.site, ())), _CODE)
+        colour = palette.ROLES[beat.tone]
+        text = wording.clip(beat.site.text if beat.site else "", 160)
+        note = prose(captions.note(story, beat), _CODE)
         lines.append(
             f'<div style="margin:0 0 8px;padding:5px 10px;border-left:4px solid {colour};'
             f'overflow-x:auto;background-color:{palette.wash(colour)}">'

@@ -30,10 +30,7 @@ def explorer_page(trace: Trace, report: Report | None = None) -> str:
         errors.append(("What stopped the program", trace.crash.error))
     messages = "".join(f"<h2>{name}</h2><pre>{_text(error)}</pre>" for name, error in errors)
     explorer = explorer_html(trace) if findings or not trace.crash else ""
-    light, dark = (
-        f":root{{color:{theme['ink']};background:{theme['paper']}}}"
-        for theme in (palette.LIGHT, palette.DARK)
-    )
+    theme = palette.themed(":root{color:%(ink)s;background:%(paper)s}")
     fonts = f":root{{--sans:{SANS};--mono:{MONO};--wash:{palette.wash(palette.GREY)}}}"
     return f"""<!DOCTYPE html>
 <html lang="en">
@@ -43,7 +40,7 @@ def explorer_page(trace: Trace, report: Report | None = None) -> str:
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">
 <link rel="icon" href="data:,">
 <title>{_text(title)} · Autograd Clinic</title>
-<style>{fonts}{light}@media(prefers-color-scheme:dark){{{dark}}}{asset("page.css")}</style>
+<style>{fonts}{theme}{asset("page.css")}</style>
 </head>
 <body>
 <main>

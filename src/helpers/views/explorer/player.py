@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from html import escape
+from itertools import product
+from typing import get_args
 
 from ..model import captions, wording
-from ..model.history import line_of
-from ..model.scene import Arrow, Box
-from ..model.story import Role
+from ..model.history import by_line, grouped, line_of
+from ..model.scene import Box
+from ..model.story import Role, Story
 from ..model.timeline import Timeline
 from ..stills import svg
 from ..stills.layout import Layout
@@ -24,8 +26,8 @@ def player(layout: Layout) -> str:
     timeline, story = Timeline(layout.scene), layout.scene.story
     versions = timeline.versions(story.counter or 0, story.save)
     size = f"viewBox='0 0 {layout.width} {layout.height}' style='--width:{layout.width}px'"
-    graph = f"<svg {size} role='group'>{svg.shapes(layout, _Timing(timeline))}</svg>"
-    details = "".join(f"<div hidden>{_details(timeline, box)}</div>" for box in layout.boxes)
+    graph = f"<svg {size} role='group'>{svg.shapes(layout, _timing(timeline))}</svg>"
+    details = "".join(f"<div hidden>{_details(story, box)}</div>" for box in layout.boxes)
     others = lanes.other_lanes(timeline)
     more = "<button data-do='lanes' aria-pressed='false'>Other counters</button>" * bool(others)
     return (
@@ -69,52 +71,36 @@ def _captions(timeline: Timeline, versions: list[int]) -> Iterator[str]:
         yield f"<p class='{tone}' data-place='{place}'{during(index, index + 1)}>{text}</p>"
 
 
-class _Timing(svg.Timing):
-    is_still = False
-
-    def __init__(self, timeline: Timeline) -> None:
-        self._timeline = timeline
-        self._moments = {
-            box: [index for index, moment in enumerate(timeline.moments) if moment.box is box]
-            for box in timeline.scene.boxes
-        }
-
-    def _born(self, box: Box) -> int:
-        return self._timeline.at(box.tick) if box.kind == "leaf" else self._moments[box][0]
-
-    def box(self, box: Box) -> str:
-        when = during(self._born(box)) + current(self._moments[box])
-        return f" data-do='open' role='button' tabindex='0'{when}"
-
-    def arrow(self, arrow: Arrow) -> str:
-        if arrow.kind == "write":
-            return during(self._timeline.of("write"))
-        return during(max(self._born(arrow.tail), self._born(arrow.head)))
-
-    def walked(self, arrow: Arrow) -> str:
-        if arrow.kind != "path":
-            return ""
-        moments = self._timeline.moments
-        visits = (i for i in self._moments[arrow.tail] if moments[i].backward)
-        return during(next(visits, self._timeline.key))
-
-    def between(self, since: Role | None, until: Role | None = None) -> str:
-        of = self._timeline.of
-        return during(since and of(since), until and of(until))
+def _timing(timeline: Timeline) -> svg.Timing:
+    moments, of = timeline.moments, timeline.of
+    at = grouped(range(len(moments)), lambda index: moments[index].box)
+    born = {b: timeline.at(b.tick) if b.kind == "leaf" else at[b][0] for b in timeline.scene.boxes}
+    timing: dict[object, str] = {}
+    for box, first in born.items():
+        timing[box] = f" data-do='open' role='button' tabindex='0'{during(first)}{current(at[box])}"
+    for arrow in timeline.scene.arrows:
+        both_born = max(born[arrow.tail], born[arrow.head])
+        timing[arrow] = during(of("write") if arrow.kind == "write" else both_born)
+        if arrow.kind == "path":
+            visits = (index for index in at[arrow.tail] if moments[index].backward)
+            timing["walked", arrow] = during(next(visits, timeline.key))
+    for since, until in product([None, *get_args(Role)], repeat=2):
+        timing[since, until] = during(since and of(since), until and of(until))
+    return timing
 
 
-def _details(timeline: Timeline, box: Box) -> str:
+def _details(story: Story, box: Box) -> str:
     """List a box's lines, its autograd nodes, and how its saved tensors stand in the end."""
-    story, history = timeline.story, timeline.story.history
-    sites = {line_of(op.site): op.site for op in box.operations}
-    rows = [(history.place(site), site.text.strip() if site else "") for site in sites.values()]
+    history = story.history
+    rows = [(site, "") for site in {line_of(op.site): op.site for op in box.operations}.values()]
     if box.kind == "statement" and box.beat:
-        by_line = captions.by_line(story.culprits if box.beat.role == "write" else [])
-        for site, same in (by_line or {box.beat.site: []}).items():
-            tally = f": {wording.tally(same)}" if same and not story.refuses_write else ""
-            rows.append((history.place(site) + tally, site.text.strip() if site else ""))
+        guilty = by_line(story.culprits if box.beat.role == "write" else []).values()
+        rows = [(w[0].site, "" if story.refuses_write else f": {wording.tally(w)}") for w in guilty]
+        rows = rows or [(box.beat.site, "")]
     lines = [
-        f"{escape(place)}<br><code>{code(wording.clip(text, 120))}</code>" for place, text in rows
+        f"{escape(history.place(site))}{tally}<br>"
+        f"<code>{code(wording.clip(site.text if site else '', 120))}</code>"
+        for site, tally in rows
     ]
     own = [story.victim] if story.victim and story.victim in box.nodes else []
     counts = Counter(history.nodes[node].name for node in box.nodes)
@@ -122,16 +108,14 @@ def _details(timeline: Timeline, box: Box) -> str:
     nodes = [f"<code>{escape(name)}</code>" + f" ×{n:,}" * (n > 1) for name, n in kinds]
     saves = {
         (history.tensor(save.counter, save), save.shape, story.fate(save)): None
-        for node in own + box.nodes[-200:]
-        for save in history.saves_of.get(node, ())
+        for save in history.saves_in(own + box.nodes[-200:])
     }
     saved = [
         f"<code>{code(wording.clip(name, 60))}</code> {list(shape)}: {fate}"
         for name, shape, (fate, _) in sorted(saves, key=lambda save: not save[2][1])
     ]
-    title = f"<h3>{code(box.rows[0].text)}</h3>"
     return (
-        title
+        f"<h3>{code(box.rows[0].text)}</h3>"
         + _list("", lines, "<br>")
         + _list("Autograd nodes", nodes, ", ")
         + _list("Saved tensors, as the story ends", saved, "<br>")
@@ -140,6 +124,5 @@ def _details(timeline: Timeline, box: Box) -> str:
 
 def _list(heading: str, items: list[str], separator: str) -> str:
     shown = items[:_LISTED] + ["and more"] * (len(items) > _LISTED)
-    return f"<h4>{heading}</h4>" * bool(
-        heading and items
-    ) + f"<p>{separator.join(shown)}</p>" * bool(items)
+    title = f"<h4>{heading}</h4>" if heading else ""
+    return f"{title}<p>{separator.join(shown)}</p>" if items else ""

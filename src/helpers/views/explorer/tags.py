@@ -11,12 +11,10 @@ _JOINT = re.compile(r"(?<=[(\[])(?=\w)|(?<=[\w)\]])(?=\.[^\W\d])")
 
 def prose(text: str, attributes: str = "") -> str:
     """Escape a sentence, and set what is in backquotes as code."""
-    parts = re.sub(r"(\w{31})\w{2,}", r"\1…", text).split(
-        "`"
-    )  # a longer word would not fit a phone
+    text = re.sub(r"(\w{31})\w{2,}", r"\1…", text)  # a longer word would not fit a phone
     return "".join(
         f"<code{attributes}>{code(part)}</code>" if place % 2 else escape(part)
-        for place, part in enumerate(parts)
+        for place, part in enumerate(text.split("`"))
     )
 
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 
-from ...trace import Site, Write
+from ...trace import Write
 from . import wording
-from .history import History, line_of
+from .history import History, by_line, line_of
 from .scene import Box
 from .story import Beat, Story
 from .timeline import Moment, Timeline
@@ -60,21 +59,20 @@ def _no_finding(story: Story) -> str:
         return "this is the graph that forward built; backward has not run"
     if not story.save:
         return "backward ran, and found nothing stale"
-    text = (
-        f"backward needs {story.quoted} at version {story.saved_version:,}, and finds it unchanged"
-    )
-    own = history.iteration(story.backward.tick)
+    subject, own = "backward", history.iteration(story.backward.tick)
     if story.like and story.like.links and own > 1:
         ticks = (history.nodes[node].tick for node in story.reached - history.leaves)
         if history.iteration(min(ticks, default=0)) == own:
-            text = text.replace("backward", f"backward stays within iteration {own:,}: it", 1)
+            subject = f"backward stays within iteration {own:,}: it"
+    text = f"{subject} needs {story.quoted} at version {story.saved_version:,}"
+    text += ", and finds it unchanged"
     if story.later_write:
         text += f"; {_writers([story.later_write])} overwrites it only afterwards"
     return text
 
 
-def note(story: Story, beat: Beat, writes: Sequence[Write] = ()) -> str:
-    """Say in a few words what one of the story's lines does. `writes` are those on that line."""
+def note(story: Story, beat: Beat) -> str:
+    """Say in a few words what one of the story's lines does."""
     tensor, saved, found = story.quoted, story.saved_version, story.found_version
     if beat.says:
         text = beat.says
@@ -90,7 +88,7 @@ def note(story: Story, beat: Beat, writes: Sequence[Write] = ()) -> str:
     elif story.refuses_write:
         text = f"would overwrite {tensor}, and is refused"
     else:
-        text = f"overwrites {tensor}"
+        text, writes = f"overwrites {tensor}", by_line(story.culprits)[line_of(beat.site)]
         if story.later_write:
             text += ", when it is no longer needed"
         elif wording.tally(writes) not in ("0 writes", "1 write"):
@@ -112,18 +110,13 @@ def _passes(story: Story) -> dict[str, int]:
     return {role: event.pass_number for role, event in events.items() if event}
 
 
-def by_line(writes: Sequence[Write]) -> dict[Site | None, list[Write]]:
-    """Group writes under the first site of each line, so that none is blamed for another's."""
-    lines = defaultdict(list)
-    for write in writes:
-        lines[line_of(write.site)].append(write)
-    return {same[0].site: same for same in lines.values()}
-
-
 def tallies(history: History, writes: Sequence[Write]) -> str:
-    """Return "3,556 writes by train.py, line 21 and 28 writes by train.py, line 23"."""
-    lines = by_line(writes).items()
-    return wording.listing([f"{wording.tally(w)} at {history.place(s)}" for s, w in lines], "line")
+    """Return "3,556 writes at train.py, line 21 and 28 writes at train.py, line 23"."""
+    lines = by_line(writes).values()
+    told = list(dict.fromkeys(f"{wording.tally(w)} at {history.place(w[0].site)}" for w in lines))
+    if len(told) > 3:
+        told[2:] = [wording.count(len(told) - 2, "more line")]
+    return " and ".join(filter(None, [", ".join(told[:-1]), told[-1]]))
 
 
 def _writers(writes: Sequence[Write]) -> str:
@@ -168,18 +161,16 @@ def caption(timeline: Timeline, index: int, versions: Sequence[int]) -> str:
 
 
 def _forward(story: Story, moment: Moment) -> str:
-    box, history = moment.box, story.history
+    box, subject = moment.box, wording.quoted_code(moment.site, "an operation")
     assert box
     if box.kind == "fold":
-        return (
-            f"forward runs {wording.count(len(box.operations), 'operation')}, folded into one box"
-        )
-    subject = wording.quoted_code(moment.site, "an operation")
+        operations = wording.count(len(box.operations), "operation")
+        return f"forward runs {operations}, folded into one box"
     for link in story.links:
         if link.source in box.nodes and link.made_by:
             return (
                 f"{subject} uses {carried(story)}, which still has its history from iteration "
-                f"{history.iteration(link.made_by.tick):,}, so the two graphs are now one"
+                f"{story.history.iteration(link.made_by.tick):,}, so the two graphs are now one"
             )
     return f"{subject} joins the graph, and saves {_saved_in(story, box) or 'nothing'}"
 
@@ -187,11 +178,11 @@ def _forward(story: Story, moment: Moment) -> str:
 def _saved_in(story: Story, box: Box) -> str:
     """Name one or two of the tensors that a box saved, and count the rest."""
     history = story.history
-    saves = {save.counter: save for node in box.nodes for save in history.saves_of.get(node, ())}
+    saves = {save.counter: save for save in history.saves_in(box.nodes)}
     named = [
         f"{history.quoted(key)}{f' at version {save.version:,}' * (key == story.counter)}"
         for key, save in sorted(saves.items(), key=lambda pair: pair[0] != story.counter)
-        if (counter := history.counters.get(key)) and counter.name
+        if history.name(key)
     ]
     named = list(dict.fromkeys(named))[: 2 if len(saves) == 2 else 1]
     if others := len(saves) - len(named):
@@ -207,11 +198,10 @@ def _write(story: Story, moment: Moment, versions: Sequence[int]) -> str:
         text += " through a view" if writes[0].via == "view" else " through an alias"
     if wording.tally(writes) not in ("0 writes", "1 write"):
         text += f" in {wording.tally(writes)}"
-    text += (
-        f": version {before:,} → {after:,}"
-        if after > before
-        else f", yet its version stays {after:,}"
-    )
+    if after > before:
+        text += f": version {before:,} → {after:,}"
+    else:
+        text += f", yet its version stays {after:,}"
     if is_guilty and story.kind == "stale":
         text += ", so the values that were saved are gone"
     elif moment.beats and not is_guilty:
@@ -231,8 +221,7 @@ def _backward(story: Story, moment: Moment) -> str:
 
 
 def _visit(story: Story, box: Box) -> str:
-    title = box.rows[0]
-    where = f"`{title.text}`"
+    where = f"`{box.rows[0].text}`"
     if box.kind == "fold":
         where = wording.count(len(box.operations), "folded operation")
     if box.kind == "leaf":

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ...trace import Site
-from . import wording
-from .captions import by_line
+from .history import by_line, grouped
 from .story import Story
 from .timeline import Timeline
+from .wording import indent, printable
 
 STORY, KEY, LOOP, RAN, NEAR, FAR = range(6)  # explorer.js knows these numbers
 _CONTEXT = 6  # no line farther than this from one that ran is kept, as pages get shared
@@ -20,12 +20,12 @@ _SCAFFOLD = re.compile(r"^\s*(def|class) |\brecord\(")
 _DEFINITION = re.compile(r"\s*(def|class|async def) ")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Line:
     number: int
     text: str
     rank: int
-    is_new: bool  # the failing run that this one is compared with has no such line
+    is_new: bool = False  # the failing run that this one is compared with has no such line
 
 
 def excerpts(timeline: Timeline) -> dict[str, list[Line]]:
@@ -37,14 +37,14 @@ def excerpts(timeline: Timeline) -> dict[str, list[Line]]:
             ranks[site.file].setdefault(site.line, (rank, site.text))
     found = {file: _excerpt(story, file, ran) for file, ran in ranks.items()}
     if story.like and not story.incident:
-        found = _with_changes(found, story.like)
+        _mark_changes(found.values(), story.like)
     return found
 
 
 def _sites(timeline: Timeline) -> Iterator[tuple[int, Site | None]]:
     story = timeline.story
     yield from ((STORY, beat.site) for beat in story.beats)
-    yield from ((KEY, site) for site in list(by_line(story.culprits))[:3])
+    yield from ((KEY, same[0].site) for same in list(by_line(story.culprits).values())[:3])
     yield from ((KEY, link.used_by.site) for link in story.links[:1] if link.used_by)
     yield from ((RAN, moment.site) for moment in timeline.moments)
 
@@ -56,7 +56,7 @@ def _excerpt(story: Story, file: str, ran: dict[int, tuple[int, str]]) -> list[L
         for other, kind in _surroundings(source, number):
             ranks[other] = min(ranks.get(other, FAR), max(kind, rank + 1), FAR)
     return [
-        Line(number, wording.printable(source.get(number, "")[:_LONGEST]), ranks[number], False)
+        Line(number, printable(source.get(number, "")[:_LONGEST]), ranks[number])
         for number in sorted(ranks)
     ]
 
@@ -68,56 +68,47 @@ def _source_lines(story: Story, file: str) -> dict[int, str]:
 
 def _surroundings(source: dict[int, str], number: int) -> Iterator[tuple[int, int]]:
     """Yield the nearby lines of the same function. The loops that hold the line matter most."""
-    depth = own = _indent(source.get(number, ""))
+    depth = own = indent(source.get(number, ""))
     for other in range(number - 1, number - _CONTEXT - 1, -1):
         if not (text := source.get(other, "")).strip():
             continue
-        if _indent(text) > depth == 0:
+        if indent(text) > depth == 0:
             break
-        holds = _indent(text) < depth and text.partition("#")[0].rstrip().endswith(":")
+        holds = indent(text) < depth and text.partition("#")[0].rstrip().endswith(":")
         is_loop = holds and text.split()[0] in ("for", "while")
-        depth = _indent(text) if holds else depth
+        depth = indent(text) if holds else depth
         yield other, LOOP if is_loop else NEAR if holds or number - other < 3 else FAR
         if _DEFINITION.match(text):
             break
     for other in range(number + 1, number + _CONTEXT + 1):
         text = source.get(other, "")
-        if _DEFINITION.match(text) or (own and text.strip() and not _indent(text)):
+        if _DEFINITION.match(text) or (own and text.strip() and not indent(text)):
             break
         if text.strip():
             yield other, NEAR if other - number < 3 else FAR
 
 
-def _indent(text: str) -> int:
-    return len(text) - len(text.lstrip())
-
-
-def _with_changes(found: dict[str, list[Line]], failing: Story) -> dict[str, list[Line]]:
+def _mark_changes(files: Iterable[list[Line]], failing: Story) -> None:
     """Bring forward the lines that make the repair, since one such as `detach` leaves no event."""
 
     def bare(text: str) -> str:
         return text.partition("#")[0].strip()
 
-    events = [beat.site for beat in failing.beats] + [
-        op.site for op in failing.history.operations.values()
-    ]
-    old = set()
-    for file in {site.file for site in events if site}:
+    sites = [beat.site for beat in failing.beats]
+    sites += [operation.site for operation in failing.history.operations.values()]
+    old = {""}
+    for file, same in grouped(filter(None, sites), lambda site: site.file).items():
         source = _source_lines(failing, file)
-        for number in {site.line for site in events if site and site.file == file}:
+        for number in {site.line for site in same}:
             near = [number, *(other for other, _ in _surroundings(source, number))]
             old |= {bare(source.get(other, "")) for other in near}
-    marked = {}
-    for file, lines in found.items():
+    for lines in files:
         # What stands at the margin of a cell, and did not run, only sets the stage.
         new = [
             line
             for line in lines
-            if bare(line.text) not in old | {""} and not _SCAFFOLD.search(line.text)
-            if _indent(line.text) or line.rank in (STORY, RAN)
+            if bare(line.text) not in old and not _SCAFFOLD.search(line.text)
+            if indent(line.text) or line.rank in (STORY, RAN)
         ]
-        new = new if len(new) <= 3 else []  # more is another program, not a repair
-        marked[file] = [
-            Line(x.number, x.text, min(x.rank, KEY), True) if x in new else x for x in lines
-        ]
-    return marked
+        for line in new if len(new) <= 3 else ():  # more is another program, not a repair
+            line.rank, line.is_new = min(line.rank, KEY), True

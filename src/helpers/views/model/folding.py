@@ -6,7 +6,6 @@ is granted if the picture still fits.
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -121,14 +120,14 @@ class Folder:
 
     def _twins(self, parts: Sequence[Part]) -> list[Part]:
         """Find the saving line in the other iterations, which makes the columns comparable."""
-        saver, twins = self._story.saved_by, dict[int, Part]()
-        for part in parts if saver else ():
-            if saver and any(
-                (op.site, op.module) == (saver.site, saver.module) for op in part.operations
-            ):
+        if not (saver := self._story.saved_by):
+            return []
+        twins: dict[int, Part] = {}
+        for part in parts:
+            if any((op.site, op.module) == (saver.site, saver.module) for op in part.operations):
                 twins.setdefault(part.iteration, part)
-        own = self._story.history.iteration(saver.tick if saver else 0)
-        return [part for iteration, part in twins.items() if iteration != own]
+        twins.pop(self._story.history.iteration(saver.tick), None)
+        return list(twins.values())
 
     def _nearest(self, parts: Sequence[Part]) -> list[Part]:
         """Sort by distance in time from the story, with what backward goes through first."""
@@ -169,8 +168,8 @@ class Folder:
 
 
 def _cuts_graph(part: Part) -> bool:
-    """`detach` makes no node, so it is seen only in the text of the line that uses its result."""
-    return any(re.search(r"\.detach\(", wording.code(op.site, "")) for op in part.operations)
+    """Look for `detach` in a line's text, since it makes no node."""
+    return any(".detach(" in wording.code(op.site, "") for op in part.operations)
 
 
 def _outermost_module(part: Part) -> str:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import cached_property
 from pathlib import PureWindowsPath
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from ...diagnosis import diagnose
 from ...diagnosis.causes import carries_state, is_refused_write
 from ...trace import Backward, Counter, Operation, Save, Site, Trace, Write
 from . import wording
+
+Key = TypeVar("Key")
+Item = TypeVar("Item")
 
 
 class Recorded(Protocol):
@@ -30,12 +33,37 @@ def line_of(site: Site | None) -> tuple[str, int] | None:
     return (site.file, site.line) if site else None
 
 
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> defaultdict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def by_line(writes: Iterable[Write]) -> defaultdict[tuple[str, int] | None, list[Write]]:
+    """Group writes by their line, so that no line is blamed for another's."""
+    return grouped(writes, lambda write: line_of(write.site))
+
+
+def reachable(
+    starts: Iterable[int], edges: Mapping[int, Iterable[int]], stop: Container[int] = ()
+) -> set[int]:
+    """Return the nodes of `edges` that can be reached from these, without entering `stop`."""
+    found, pending = set(), list(starts)
+    while pending:
+        if (node := pending.pop()) in edges and node not in found and node not in stop:
+            found.add(node)
+            pending += edges[node]
+    return found
+
+
 class History:
     """Everything that happened in a run, whichever finding is being told."""
 
     def __init__(self, run: Recorded | Trace) -> None:
         self.trace = trace = _trace_of(run)
         self.nodes, self.findings = trace.nodes, diagnose(trace)
+        self.inputs = {key: node.inputs for key, node in self.nodes.items()}
         # Incidents know of events that the history lacks, such as a checkpoint's save.
         savers = [incident.saved_by for incident in trace.incidents if incident.saved_by]
         operations = sorted([*savers, *trace.operations], key=lambda op: op.tick)
@@ -43,13 +71,9 @@ class History:
         told = {(i.save.node, i.save.slot): i.save for i in trace.incidents if i.save}
         self.saves = [told.pop((save.node, save.slot), save) for save in trace.saves]
         self.saves += told.values()
-        self.saves_of: dict[int, list[Save]] = defaultdict(list)
-        for save in self.saves:
-            self.saves_of[save.node].append(save)
+        self.saves_of = grouped(self.saves, lambda save: save.node)
         self.counters = {i.counter.id: i.counter for i in trace.incidents} | trace.counters
-        self.writes_to: dict[int, list[Write]] = defaultdict(list)
-        for write in trace.writes:
-            self.writes_to[write.counter].append(write)
+        self.writes_to = grouped(trace.writes, lambda write: write.counter)
         for incident in trace.incidents:
             if incident.kind in ("stale", "silent", "view") and not is_refused_write(incident):
                 self._add_unlisted(incident.writes)
@@ -64,20 +88,12 @@ class History:
 
     def version(self, save: Save, tick: float) -> int:
         """Return the version that a saved tensor has reached by a tick."""
-        writes = self.writes_to.get(save.counter, [])
+        writes = self.writes_to[save.counter]
         place = bisect_right(writes, tick, key=lambda write: write.tick)
         return max(save.version, writes[place - 1].after if place else 0)
 
-    def behind(self, roots: Iterable[int], stop: Container[int] = ()) -> set[int]:
-        """Return the nodes that backward can reach from these, without entering `stop`."""
-        found = {root for root in roots if root in self.nodes and root not in stop}
-        pending = list(found)
-        while pending:
-            for other in self.nodes[pending.pop()].inputs:
-                if other not in found and other not in stop and other in self.nodes:
-                    found.add(other)
-                    pending.append(other)
-        return found
+    def saves_in(self, nodes: Iterable[int]) -> list[Save]:
+        return [save for node in nodes for save in self.saves_of[node]]
 
     @cached_property
     def uses(self) -> dict[int, list[Backward]]:
@@ -86,21 +102,25 @@ class History:
         for backward in self.trace.backwards:
             for node in backward.visited:
                 uses[node].append(backward)
-        return dict(uses)
+        return uses
+
+    def name(self, counter: int) -> str | None:
+        """Return the user's name for a tensor, if it has one."""
+        return self.counters[counter].name if counter in self.counters else None
 
     def tensor(self, counter: int, save: Save | None = None) -> str:
         """Name a tensor as the user does, or else by the operation that saved it."""
-        known = self.counters.get(counter)
-        if known and known.name:
-            return known.name
+        if name := self.name(counter):
+            return name
         if save and (operation := self.operations.get(save.tick)):
             return f"{wording.operation(operation)}'s {wording.slot(save.slot)}"
+        known = self.counters.get(counter)
         return f"a {list(known.shape)} tensor" if known else "a tensor"
 
     def quoted(self, counter: int, save: Save | None = None) -> str:
         """Name a tensor inside a sentence."""
-        known, name = self.counters.get(counter), self.tensor(counter, save)
-        if known and known.name:
+        name = self.tensor(counter, save)
+        if self.name(counter):
             return f"`{wording.short_name(name, 48)}`"
         operation, is_place, slot = name.rpartition("'s ")
         return f"the {slot} of `{operation}`" if is_place else name

@@ -57,9 +57,8 @@ class Labeller:
                 yield from self._beat(beat, is_own_line=beat.tick in self._parts.of_tick)
 
     def statement(self, beat: Beat) -> Iterator[Row]:
-        yield Row(
-            wording.abridged(wording.code(beat.site, "a line not seen"), self._width), "title"
-        )
+        code = wording.code(beat.site, "a line not seen")
+        yield Row(wording.abridged(code, self._width), "title")
         yield from self._beat(beat, is_own_line=False)
 
     def _rebinds(self, part: Part) -> bool:
@@ -108,13 +107,11 @@ class Labeller:
             result = max(nodes, key=lambda n: (n == story.victim, history.nodes[n].tick, -n))
             more = f" +{len(nodes) - 1:,}" * (len(nodes) > 1)
             yield Row(wording.clip(history.nodes[result].name, self._width - 4) + more, "code")
-        saves = {(s.counter, s.version): s for n in nodes for s in history.saves_of.get(n, ())}
+        saves = {(s.counter, s.version): s for s in history.saves_in(nodes)}
         if story.save and story.saved_by and story.victim in nodes:  # it has rows of its own
             saves.pop((story.save.counter, story.save.version), None)
-        ranked = sorted(
-            saves.values(),
-            key=lambda save: (not story.fate(save)[1], not history.writes_to.get(save.counter)),
-        )
+        ranked = list(saves.values())
+        ranked.sort(key=lambda save: (not story.fate(save)[1], not history.writes_to[save.counter]))
         # In a larger picture there is room only for one that is harmed.
         room = 2 if self._is_roomy else sum(story.fate(save)[1] for save in ranked[:1])
         for save in ranked[:room]:
@@ -137,7 +134,7 @@ class Labeller:
         return "the parameter" if counter and counter.role == "parameter" else "the tensor"
 
     def _beat(self, beat: Beat, is_own_line: bool) -> Iterator[Row]:
-        story, number = self._story, self._story.number(beat.role)
+        story, number = self._story, self._story.beats.index(beat) + 1
         since: Role | None = beat.role
         if beat.verb == "Saved":
             text = self._tensor(story.name, story.save)
@@ -171,14 +168,9 @@ class Labeller:
         if not story.save or not story.beat("need"):
             return row
         if story.kind == "healthy":
-            return Row(
-                f"{'✓ ' * story.is_repair}used{version}",
-                "note",
-                "good" if story.is_repair else "save",
-                0,
-                "need",
-                row,
-            )
+            if story.is_repair:
+                return Row(f"✓ used{version}", "note", "good", since="need", earlier=row)
+            return Row(f"used{version}", "note", "save", since="need", earlier=row)
         if harm and (self._detailed or harm == "STALE"):
             fate = story.fate(story.save)[0]
             text = fate if self._detailed else fate.replace(" STALE:", "")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from ...trace import Operation
 from . import wording
-from .history import line_of
+from .history import line_of, reachable
 from .story import Story
 
 # A part's strand says how it stands to the story. A positive one is the tick of the other backward
@@ -43,11 +43,9 @@ class Parts:
         for tick, nodes in sorted(self._nodes_by_tick().items()):
             operation = history.operations.get(tick)
             found = {strands.get(node, UNUSED) for node in nodes}
-            strand = (
-                PATH if PATH in found or not found else FEEDER if FEEDER in found else max(found)
-            )
+            strand = max(found, key=lambda one: (one == PATH, one == FEEDER, one), default=PATH)
             part = Part(tick, history.iteration(tick), strand)
-            if last and operation and _goes_on(last, operation):
+            if last and last.operations and operation and _goes_on(last.operations[0], operation):
                 same_pass = strand == last.strand or {strand, last.strand} == {PATH, FEEDER}
                 cut = by_operation or tick in apart or last.operations[-1].tick in apart
                 last.ends_line = same_pass and not cut
@@ -59,12 +57,11 @@ class Parts:
             part.operations += [operation] if operation else []
             self.of_tick[tick] = part
             self.of_node.update(dict.fromkeys(nodes, part))
-        leaves = [Part(history.nodes[n].tick, 0, LEAF, [n]) for n in sorted(history.leaves)]
-        self.of_node.update((leaf.nodes[0], leaf) for leaf in leaves)
+        self.leaves = [Part(history.nodes[n].tick, 0, LEAF, [n]) for n in sorted(history.leaves)]
+        self.of_node.update((leaf.nodes[0], leaf) for leaf in self.leaves)
         for part in self.all:
-            inputs = {other for node in part.nodes for other in history.nodes[node].inputs}
+            inputs = {other for node in part.nodes for other in history.inputs[node]}
             part.inputs = {self.of_node[node] for node in inputs if node in self.of_node} - {part}
-        self.leaves = leaves
         self._known_names = self._names_from_elsewhere()
 
     def _nodes_by_tick(self) -> dict[int, list[int]]:
@@ -72,12 +69,9 @@ class Parts:
         nodes: dict[int, list[int]] = defaultdict(list, {tick: [] for tick in history.operations})
         for key, node in history.nodes.items():
             if key not in history.leaves:
-                tick = node.tick
-                if not tick:  # PyTorch rebuilds a view's node unseen, after a write to its base
-                    bases = (
-                        n for n in node.inputs if n in history.nodes and n not in history.leaves
-                    )
-                    tick = max((history.nodes[base].tick for base in bases), default=0)
+                # PyTorch rebuilds a view's node unseen, at tick 0, after a write to its base.
+                bases = (n for n in node.inputs if n in history.nodes and n not in history.leaves)
+                tick = node.tick or max((history.nodes[base].tick for base in bases), default=0)
                 nodes[tick].append(key)
         return nodes
 
@@ -87,11 +81,12 @@ class Parts:
             return dict.fromkeys(history.nodes, PATH)
         strands = dict.fromkeys(story.reached, FEEDER) | dict.fromkeys(story.path, PATH)
         for backward in history.trace.backwards:
-            strands |= dict.fromkeys(history.behind(backward.roots, strands), backward.tick)
+            behind = reachable(backward.roots, history.inputs, stop=strands)
+            strands |= dict.fromkeys(behind, backward.tick)
         return strands
 
     def _kept_apart(self) -> set[int]:
-        """A guilty operation gets a box to itself, and so does a saver on the same line."""
+        """Return the ticks that need a box each: the guilty write's, and a save's on its line."""
         story = self.story
         if not story.culprits:
             return set()
@@ -124,18 +119,7 @@ class Parts:
         return ", ".join(wording.variables(names))
 
 
-def _goes_on(part: Part, operation: Operation) -> bool:
+def _goes_on(first: Operation, call: Operation) -> bool:
     """Tell the rest of a line from another line, and from the next pass through the same one."""
-    if not part.operations:
-        return False
-    first = part.operations[0]
-    again = (first.site, first.name, first.module) == (
-        operation.site,
-        operation.name,
-        operation.module,
-    )
-    return (
-        line_of(first.site) == line_of(operation.site)
-        and first.step == operation.step
-        and not again
-    )
+    again = (first.site, first.name, first.module) == (call.site, call.name, call.module)
+    return line_of(first.site) == line_of(call.site) and first.step == call.step and not again

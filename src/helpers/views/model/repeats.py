@@ -14,8 +14,8 @@ def fold_title(history: History, operations: Sequence[Operation], nodes: Sequenc
     """Return "998 time steps", "5 layers" or, if nothing repeats, "8 operations"."""
     if not operations:
         return "older operations"
-    calls: dict[object, list[Operation]] = {}
     kinds = {module: _unnumbered(module) for module in {op.module for op in operations}}
+    calls: dict[object, list[Operation]] = {}
     for op in operations:
         place = op.site and (op.site.file, op.site.line, op.site.span)
         calls.setdefault((place, op.name, kinds[op.module]), []).append(op)
@@ -27,7 +27,7 @@ def fold_title(history: History, operations: Sequence[Operation], nodes: Sequenc
         return wording.count(layers, "layer") if layers > 2 and len(calls) > 2 else plain
     if times < 3:
         return plain
-    saves = Counter(save.counter for node in nodes for save in history.saves_of.get(node, ()))
+    saves = Counter(save.counter for save in history.saves_in(nodes))
     if max(saves.values(), default=0) >= times - 1 and _depth(history, nodes) > 2 * times - 1:
         return wording.count(times, "time step")  # one long chain that reuses its weights
     return wording.count(times, "loop pass")
@@ -41,6 +41,5 @@ def _depth(history: History, nodes: Sequence[int]) -> int:
     """Return the longest chain among nodes that come in forward order."""
     depth: dict[int, int] = {}
     for node in nodes:
-        inputs = history.nodes[node].inputs
-        depth[node] = 1 + max([depth.get(other, 0) for other in inputs], default=0)
+        depth[node] = 1 + max([depth.get(other, 0) for other in history.inputs[node]], default=0)
     return max(depth.values(), default=0)

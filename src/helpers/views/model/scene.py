@@ -17,7 +17,7 @@ from .parts import LEAF, Part, Parts
 from .story import Beat, Story
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Box:
     kind: Literal["line", "fold", "leaf", "statement"]  # a statement makes no node
     parts: Group
@@ -64,18 +64,6 @@ class Scene:
         order = [Arrow(*pair, "after") for boxes in columns for pair in pairwise(boxes)]
         return replace(self, arrows=[*self.arrows, *order])
 
-    def numbered(self) -> Scene:
-        """Return the scene with the number that opens it on each fold."""
-        new = {
-            fold: replace(fold, rows=(*fold.rows, Row(f"fold {number}", "note")))
-            for number, fold in enumerate(self.folds, 1)
-        }
-        columns = [(label, [new.get(box, box) for box in boxes]) for label, boxes in self.columns]
-        arrows = [
-            Arrow(new.get(a.tail, a.tail), new.get(a.head, a.head), a.kind) for a in self.arrows
-        ]
-        return Scene(self.story, columns, arrows)
-
 
 class Stager:
     """Turns groups of parts into scenes."""
@@ -109,7 +97,7 @@ class Stager:
         return Box("fold" if len(group) > 1 else "line", group, rows, first.tick, span, beat)
 
     def _part_of(self, beat: Beat) -> Part | None:
-        """A backward pass stands at its loss, and any other line at its own operation."""
+        """Return the part whose box tells a line: for a backward pass, that of its loss."""
         backward = {"need": self._story.backward, "write": self._story.freed_by}.get(beat.role)
         if backward:
             return self._parts.of_node.get(backward.roots[0]) if backward.roots else None
@@ -134,15 +122,13 @@ class Stager:
         story = self._story
         held = {row.since: box for box in boxes for row in box.rows if row.number}
         for beat in story.beats:
-            # A harmless write gets a box only if it comes in the iteration that is shown.
-            is_far = beat.tone == "plain" and not any(
-                box.iterations[1] == self._history.iteration(beat.tick) for box in boxes
-            )
-            if self._part_of(beat) is None and not is_far:
-                iteration = self._history.iteration(beat.tick)
+            iteration = self._history.iteration(beat.tick)
+            column = [box for box in boxes if box.iterations[1] == iteration]
+            # A harmless write gets a box only if it comes in an iteration that is shown.
+            if self._part_of(beat) is None and (column or beat.tone != "plain"):
                 rows = tuple(self._labeller.statement(beat))
                 box = Box("statement", (), rows, beat.tick, (iteration, iteration), beat)
-                before = [b for b in boxes if b.tick < beat.tick and b.iterations[1] == iteration]
+                before = [other for other in column if other.tick < beat.tick]
                 arrows += [Arrow(last, box, "after") for last in before[-1:]]
                 boxes.append(held.setdefault(beat.role, box))
         named = (box for box in reversed(boxes) if story.name in box.rows[0].text.split(", "))

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 from ...diagnosis.causes import carries_state, is_refused_write
+from ...diagnosis.finding import Finding
 from ...diagnosis.neighbours import account_of
-from ...diagnosis.wording import quoted_name, tensor_name, versions
+from ...diagnosis.wording import quoted_name
 from ...trace import Backward, Incident, Link, Neighbour, Operation, Save, Site, Write
 from . import wording
-from .history import History, line_of, names_of
+from .history import History, by_line, line_of, names_of, reachable
 
 Role = Literal["save", "write", "need"]
 Tone = Literal["save", "write", "need", "link", "good", "plain"]  # the palette's roles
@@ -37,65 +38,56 @@ class Story:
     `like` is a failing run's story, so that its repair follows the same tensor.
     """
 
+    backward: Backward | None = None
+    freed_by: Backward | None = None
+    save: Save | None = None
+    saved_by: Operation | None = None
+    counter: int | None = None
+    name = quoted = ""
+    saved_version: int | None = None
+    found_version: int | None = None
+    culprits: Sequence[Write] = ()  # the writes that did the harm, or the refused one
+    later_write: Write | None = None  # in a healthy run, the first after the need
+    links: tuple[Link, ...] = ()
+
     def __init__(self, history: History, finding: int = 0, like: Story | None = None) -> None:
-        self.history, self.like = history, like
-        self.findings = history.findings
+        self.history, self.like, self.findings = history, like, history.findings
         if not isinstance(finding, int) or not 0 <= finding < max(len(self.findings), 1):
             has = wording.count(len(self.findings), "finding")
             raise ValueError(f"finding={finding!r} is not an index into this run's {has}")
         self.finding = self.findings[finding] if self.findings else None
         self.incident = self.finding.incidents[0] if self.finding else None
         self.kind: str = self.incident.kind if self.incident else "healthy"
-        self.backward: Backward | None = None
-        self.freed_by: Backward | None = None
-        self.save: Save | None = None
-        self.saved_by: Operation | None = None
-        self.counter: int | None = None
-        self.name = self.quoted = ""
-        self.saved_version: int | None = None
-        self.found_version: int | None = None
-        self.culprits: list[Write] = []  # the writes that did the harm, or the refused one
-        self.later_write: Write | None = None  # in a healthy run, the first after the need
-        self.links: tuple[Link, ...] = ()
-        if self.incident:
-            self._follow_incident(self.incident)
+        if self.finding:
+            self._follow_finding(self.finding)
         elif history.trace.backwards:
             self._follow_healthy_pass()
 
-    def _follow_incident(self, incident: Incident) -> None:
-        history = self.history
-        self.backward, self.save, self.saved_by = (
-            incident.backward,
-            incident.save,
-            incident.saved_by,
-        )
-        self.name, self.quoted = tensor_name(incident), quoted_name(incident)
-        self.saved_version, self.found_version = versions(incident)
+    def _follow_finding(self, finding: Finding) -> None:
+        history, incident = self.history, finding.incidents[0]
+        self.backward = None if incident.neighbour else incident.backward
+        self.save, self.saved_by = incident.save, incident.saved_by
+        self.name, self.quoted = finding.tensor, quoted_name(incident)
+        self.saved_version, self.found_version = finding.saved_version, finding.current_version
         self.links = incident.links if carries_state(incident) else ()
         if self.kind == "freed":  # a freed node no longer knows what it saved, but the history does
             freer = incident.freed_by
             passes = (b for b in history.trace.backwards if freer and b.tick == freer.tick)
             self.freed_by = next(passes, freer)
-            saves = history.saves_of.get(self.victim or 0, [])
-            self.save = self.save or max(saves, key=self._is_named, default=None)
-            self._take_names_from_save()
-            return
-        if incident.neighbour:
-            self.backward = None
-            return
-        self.counter = incident.counter.id
-        # An incident sums up long runs of writes, which the history has one by one.
-        spans: dict[object, list[Write]] = defaultdict(list)
-        for write in incident.writes:
-            spans[line_of(write.site)].append(write)
-        self.culprits = [
-            write
-            for write in history.writes_to.get(incident.counter.id, ())
-            if (same := spans.get(line_of(write.site)))
-            and same[0].tick <= write.last_tick
-            and write.tick <= same[-1].last_tick
-            and (self.kind != "stale" or write.after > (self.saved_version or 0))
-        ] or list(incident.writes)
+            saves = history.saves_of[self.victim or 0]
+            self._follow_save(self.save or max(saves, key=self._is_named, default=None))
+        elif not incident.neighbour:
+            self.counter = incident.counter.id
+            # An incident sums up long runs of writes, which the history has one by one.
+            spans = by_line(incident.writes)
+            self.culprits = [
+                write
+                for write in history.writes_to[self.counter]
+                if (same := spans[line_of(write.site)])
+                and same[0].tick <= write.last_tick
+                and write.tick <= same[-1].last_tick
+                and (self.kind != "stale" or write.after > (self.saved_version or 0))
+            ] or incident.writes
 
     def _follow_healthy_pass(self) -> None:
         history, like = self.history, self.like
@@ -108,28 +100,26 @@ class Story:
         failed = next((backward for backward in passes if backward.error), None)
         self.backward = failed or passes[min(place, len(passes) - 1)]
         if not failed:
-            saves = (s for node in self.backward.visited for s in history.saves_of.get(node, ()))
-            self.save = max(filter(self._is_untouched, saves), key=self._interest, default=None)
+            saves = filter(self._is_untouched, history.saves_in(self.backward.visited))
+            self._follow_save(max(saves, key=self._interest, default=None))
         if self.save:
-            self._take_names_from_save()
             self.saved_by = history.operations.get(self.save.tick)
             self.found_version = history.version(self.save, self.backward.tick)
-            writes = history.writes_to.get(self.save.counter, ())
+            writes = history.writes_to[self.save.counter]
             self.later_write = next((w for w in writes if w.tick > self.need_tick), None)
 
-    def _take_names_from_save(self) -> None:
-        if save := self.save:
-            self.counter, self.saved_version = save.counter, save.version
+    def _follow_save(self, save: Save | None) -> None:
+        if save:
+            self.save, self.counter, self.saved_version = save, save.counter, save.version
             self.name = self.history.tensor(save.counter, save)
             self.quoted = self.history.quoted(save.counter, save)
 
     def _is_named(self, save: Save) -> bool:
-        counter = self.history.counters.get(save.counter)
-        return bool(counter and counter.name)
+        return bool(self.history.name(save.counter))
 
     def _is_untouched(self, save: Save) -> bool:
-        """Some writes harm nothing, as BatchNorm's do, but such a tensor is no good example."""
-        writes = self.history.writes_to.get(save.counter, [])
+        """Tell whether no write came before the need. A harmless one makes a poor example too."""
+        writes = self.history.writes_to[save.counter]
         after = bisect_right(writes, save.tick, key=lambda write: write.last_tick)
         return after == len(writes) or writes[after].tick > self.need_tick
 
@@ -138,15 +128,11 @@ class Story:
         history, like = self.history, self.like
         counter, operation = history.counters.get(save.counter), history.operations.get(save.tick)
         same_name = bool(like and counter and like.name in names_of(counter))
-        same_place = bool(
-            like
-            and like.save
-            and like.saved_by
-            and operation
-            and (like.saved_by.name, like.save.slot) == (operation.name, save.slot)
-            and like.save.shape == save.shape
-        )
-        written = bool(history.writes_to.get(save.counter))
+        same_place = False
+        if like and like.save and like.saved_by and operation:
+            wanted = like.saved_by.name, like.save.slot, like.save.shape
+            same_place = (operation.name, save.slot, save.shape) == wanted
+        written = bool(history.writes_to[save.counter])
         return same_place, same_name, written, self._is_named(save), -save.tick
 
     @property
@@ -200,37 +186,27 @@ class Story:
     def beat(self, role: Role) -> Beat | None:
         return next((beat for beat in self.beats if beat.role == role), None)
 
-    def number(self, role: Role) -> int:
-        """Return a beat's number, or 0 if the story has no such line."""
-        return next((n for n, beat in enumerate(self.beats, 1) if beat.role == role), 0)
-
     @cached_property
     def reached(self) -> set[int]:
         """The nodes that lie behind the loss of the story's backward pass."""
-        return self.history.behind(self.backward.roots if self.backward else ())
+        return reachable(self.backward.roots if self.backward else (), self.history.inputs)
 
     @cached_property
     def path(self) -> set[int]:
         """The nodes through which backward gets from the loss to the victim."""
         if self.victim is None or self.victim not in self.reached:
             return self.reached
-        users = defaultdict(list)
+        users: dict[int, list[int]] = {node: [] for node in self.reached}
         for node in self.reached:
-            for other in self.history.nodes[node].inputs:
+            for other in self.reached.intersection(self.history.inputs[node]):
                 users[other].append(node)
-        found, pending = {self.victim}, [self.victim]
-        while pending:
-            for user in users[pending.pop()]:
-                if user not in found:
-                    found.add(user)
-                    pending.append(user)
-        return found
+        return reachable([self.victim], users)
 
     def fate(self, save: Save) -> tuple[str, bool]:
         """Say how a saved tensor stands when the story ends, and whether that does harm."""
         history, end = self.history, self.need_tick
         saved, now = f"v{save.version:,}", history.version(save, end)
-        uses = [use for use in history.uses.get(save.node, ()) if use.tick < end]
+        uses = [use for use in history.uses[save.node] if use.tick < end]
         if self.kind == "freed" and save.node == self.victim:
             return f"✗ FREED: saved {saved}, now gone", True
         incident = self._harmed.get(save.counter)
@@ -267,10 +243,10 @@ class Story:
 
 
 def _neighbour_beats(history: History, incident: Incident, neighbour: Neighbour) -> list[Beat]:
-    """These faults overwrite no saved tensor: one line makes a tensor, and another meets it."""
+    """Tell a fault with no saved tensor in it: one line makes a tensor, and another meets it."""
 
     def tick_of(call: Operation, shift: float) -> float:
-        """A call that made no node only borrows the tick of one that did."""
+        """Set a call that made no node just beside the one whose tick it shares."""
         known = history.operations.get(call.tick)
         return call.tick if known and known.site == call.site else call.tick + shift
 

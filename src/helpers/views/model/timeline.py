@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ...trace import Backward, Save, Site, Write
+from ...trace import Backward, Operation, Save, Site, Write
 from .scene import Box, Scene
 from .story import Beat, Role
 
@@ -25,11 +25,17 @@ class Moment:
     writes: list[Write] = field(default_factory=list)  # to the story's tensor
     skipped: list[Moment] = field(default_factory=list)
 
+    @property
+    def operations(self) -> list[Operation]:
+        """Those that run at this moment."""
+        return self.box.operations if self.box and self.kind == "forward" else []
+
 
 class Timeline:
     def __init__(self, scene: Scene) -> None:
         self.scene, self.story, self._history = scene, scene.story, scene.story.history
-        events = [*self._forward(), *self._backward(), *self._updates()]
+        events = [*self._forward(), *self._backward()]
+        events += [Moment("update", u.tick, u.site) for u in self._history.trace.optimizer_steps]
         events.sort(key=lambda event: event.tick)
         self._add_writes(events)
         self._add_beats(events)
@@ -49,13 +55,13 @@ class Timeline:
     def writes(self, counter: int) -> list[list[Write]]:
         """Return the writes to a counter that each moment holds."""
         held: list[list[Write]] = [[] for _ in self.moments]
-        for write in self._history.writes_to.get(counter, ()):
+        for write in self._history.writes_to[counter]:
             held[self._owners.get(id(write), self.at(write.tick))].append(write)
         return held
 
     def versions(self, counter: int, save: Save | None) -> list[int]:
         """Return a counter's version after each moment. `save` is one of its tensor's saves."""
-        story, writes = self.story, self._history.writes_to.get(counter, [])
+        story, writes = self.story, self._history.writes_to[counter]
         known = [write.before for write in writes[:1]] + ([save.version] if save else [])
         seen: dict[int | None, int | None] = {}
         if counter == story.counter:  # PyTorch's own numbers hold even if a write was not seen
@@ -92,21 +98,15 @@ class Timeline:
         if self.story.beat("need"):
             yield Moment("need", self.story.need_tick, own.site, victim, own)
 
-    def _updates(self) -> Iterator[Moment]:
-        for update in self._history.trace.optimizer_steps:
-            yield Moment("update", update.tick, update.site)
-
     def _add_writes(self, events: list[Moment]) -> None:
         """Give each write of the story's tensor to the line that made it, or its own moment."""
         story = self.story
-        boxes = (event for event in events if event.box and event.kind == "forward")
-        lines = {
-            op.tick: e for e in boxes if e.box and e.box.kind == "line" for op in e.box.operations
-        }
+        whole = (event for event in events if event.box and event.box.kind == "line")
+        lines = {op.tick: event for event in whole for op in event.operations}
         earlier = list(events)
         begins = min(self._history.operations, default=0)
         culprit = story.culprits[0] if story.culprits else None
-        for write in self._history.writes_to.get(story.counter or 0, ()):
+        for write in self._history.writes_to[story.counter or 0]:
             place = bisect_right(earlier, float(write.tick), key=lambda event: event.tick)
             if write.tick in lines:
                 lines[write.tick].writes.append(write)
@@ -158,7 +158,5 @@ class Timeline:
 def _holds(event: Moment, beat: Beat) -> bool:
     if event.kind in ("backward", "need"):
         return event.tick == beat.tick
-    if beat.role == "write" and any(write.tick == beat.tick for write in event.writes):
-        return True
-    box = event.box if event.kind == "forward" else None
-    return box is not None and any(op.tick == beat.tick for op in box.operations)
+    writes = event.writes if beat.role == "write" else []
+    return beat.tick in [op.tick for op in event.operations] + [write.tick for write in writes]

@@ -32,13 +32,13 @@ class Track:
 
 
 class Axis:
-    """Counts events, not seconds: those of one kind that follow each other share a place."""
+    """The time axis. It counts events, and those of one kind in a row share a place."""
 
     def __init__(self, story: Story, counters: Sequence[int]) -> None:
         history = story.history
         events: list[tuple[float, str]] = [(0, "start")]
         events += [(save.tick + 0.25, "save") for save in history.saves if save.counter in counters]
-        events += [(w.tick, "write") for key in counters for w in history.writes_to.get(key, ())]
+        events += [(w.tick, "write") for key in counters for w in history.writes_to[key]]
         events += [(tick - 0.25, "save") for tick in history.iteration_starts]
         events += [(update.tick, "write") for update in history.trace.optimizer_steps]
         events += [(backward.tick, f"pass {backward.tick}") for backward in history.trace.backwards]
@@ -65,7 +65,7 @@ def chosen_counters(story: Story, names: Sequence[str]) -> list[int]:
     """Find counters by a whole name or its end, or else choose those that tell the most."""
     history, ranked = story.history, ranked_counters(story)
     if not names:
-        return [k for k in ranked if k == ranked[0] or history.writes_to.get(k)][:_DEFAULT_LANES]
+        return [k for k in ranked if k == ranked[0] or history.writes_to[k]][:_DEFAULT_LANES]
     counters = [history.counters[key] for key in ranked]
     chosen: dict[int, None] = {}
     for name in names:
@@ -85,7 +85,7 @@ def chosen_counters(story: Story, names: Sequence[str]) -> list[int]:
 
 def track(story: Story, axis: Axis, key: int) -> Track:
     history = story.history
-    counter, writes = history.counters[key], history.writes_to.get(key, [])
+    counter, writes = history.counters[key], history.writes_to[key]
     saves = [save for save in history.saves if save.counter == key]
     refused = story.culprits[:1] if key == story.counter else []
     first = min([w.before for w in [*writes[:1], *refused]] + [s.version for s in saves] or [0])
@@ -93,11 +93,7 @@ def track(story: Story, axis: Axis, key: int) -> Track:
     for write in writes:
         written[axis.at(write.tick)] = version = max(version, write.after)
     failure = _failure(story, axis, key, first)
-    used = {
-        (axis.at(use.tick), save.version)
-        for save in saves
-        for use in history.uses.get(save.node, ())
-    }
+    used = {(axis.at(use.tick), s.version) for s in saves for use in history.uses[s.node]}
     marks = {
         "save": sorted({(axis.at(save.tick + 0.25), save.version) for save in saves}),
         "write": list(written.items()),

@@ -33,6 +33,10 @@ def printable(text: str) -> str:
     )
 
 
+def indent(text: str) -> int:
+    return len(text) - len(text.lstrip())
+
+
 def clip(text: str, limit: int) -> str:
     """Fit text on one short line, cutting between words where that leaves enough."""
     text = printable(" ".join(text.split()))
@@ -97,28 +101,19 @@ def quoted_code(site: Site | None, fallback: str) -> str:
 def layer(event: Operation | Write) -> str:
     """Name the module that did the work, if the line only calls a model that holds it."""
     text, module = code(event.site, ""), event.module or ""
-    name = event.name if isinstance(event, Operation) else event.operation
-    is_spelled = {name, module.rpartition(".")[2]} & set(re.findall(r"\w+", text))
-    return (
-        module
-        if "." in module and re.fullmatch(r"[\w.\[\]]+\([^()]*\)", text) and not is_spelled
-        else ""
-    )
+    is_spelled = {_name(event), module.rpartition(".")[2]} & set(re.findall(r"\w+", text))
+    is_one_call = re.fullmatch(r"[\w.\[\]]+\([^()]*\)", text)
+    return module if "." in module and is_one_call and not is_spelled else ""
 
 
 def actor(event: Operation | Write) -> str:
     """Say in the user's words what did something."""
-    name = event.name if isinstance(event, Operation) else event.operation
-    quoted = quoted_code(event.site, name)
+    quoted = quoted_code(event.site, _name(event))
     return f"`{short_name(layer(event), 40)}` in {quoted}" if layer(event) else quoted
 
 
-def listing(items: Iterable[str], noun: str, limit: int = 2) -> str:
-    """Return "a", "a and b" or "a, b and 3 more tensors"."""
-    items = list(dict.fromkeys(items))
-    if len(items) > limit + 1:
-        items[limit:] = [count(len(items) - limit, f"more {noun}")]
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+def _name(event: Operation | Write) -> str:
+    return event.name if isinstance(event, Operation) else event.operation
 
 
 def sentence(text: str) -> str:

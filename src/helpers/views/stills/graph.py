@@ -7,13 +7,14 @@ from ...trace import Trace
 from ..model import captions, wording
 from ..model.folding import Folder, Group
 from ..model.history import History, Recorded
+from ..model.labels import Row
 from ..model.parts import Parts
 from ..model.scene import Scene, Stager
 from ..model.story import Story
 from . import dot, layout, svg
 from .picture import Picture
 
-_FEWEST_NODES, _MOST_NODES, _DOZEN = 10, 200, 12
+_DOZEN = 12
 _SLACK = 20  # a little more height is better than panning sideways
 _ROOM = 840, 540  # pixels: what a notebook shows at once on a laptop, less the heading
 _BRIEF_ROOM, _BRIEF_BOXES = (470, 380), 8  # the share of that which the explorer gives its graph
@@ -33,13 +34,8 @@ def draw_graph(
     which is as many boxes as read at a glance. `unfold=2` draws what "fold 2" holds.
     The picture can be saved as .svg, .png or .dot.
     """
-    if max_nodes is not None and not (
-        isinstance(max_nodes, int) and _FEWEST_NODES <= max_nodes <= _MOST_NODES
-    ):
-        raise ValueError(
-            f"max_nodes must be a whole number from {_FEWEST_NODES} to {_MOST_NODES}, "
-            f"not {max_nodes!r}"
-        )
+    if max_nodes is not None and not (isinstance(max_nodes, int) and 10 <= max_nodes <= 200):
+        raise ValueError(f"max_nodes must be a whole number from 10 to 200, not {max_nodes!r}")
     story = Story(History(run), finding)
     if max_nodes:
         parts = Parts(story, by_operation=True)
@@ -51,8 +47,11 @@ def draw_graph(
     title = captions.headline(story).replace("`", "")
     if unfold is not None:
         scene, title = _inside(scene, unfold, max_nodes or _DOZEN)
+    else:
+        for number, fold in enumerate(scene.folds, 1):
+            fold.rows += (Row(f"fold {number}", "note"),)
     notes = [_key(scene), _accounting(scene)] if scene.boxes else []
-    placed = layout.lay_out(scene.numbered() if unfold is None else scene)
+    placed = layout.lay_out(scene)
 
     def render(file_format: str) -> bytes:
         if file_format == "svg":

@@ -54,13 +54,9 @@ def text_width(text: str, style: str) -> float:
             return 1.05
         if style != "note":
             return 0.61
-        return (
-            0.4
-            if letter in _NARROW
-            else 0.95
-            if letter in "mwMW→✗✓…"
-            else 0.64 + 0.1 * letter.isupper()
-        )
+        if letter in "mwMW→✗✓…":
+            return 0.95
+        return 0.4 if letter in _NARROW else 0.64 + 0.1 * letter.isupper()
 
     return FONT_SIZES[style] * sum(map(ems, text))
 
@@ -85,11 +81,11 @@ def place(scene: Scene) -> Layout:
         arrows = [a for a in scene.arrows if a.tail in members and a.head in members]
         arrows.sort(key=lambda arrow: max(arrow.tail.tick, arrow.head.tick))  # left to right
         result = _run(_column(members, arrows), "dot")
-        ((_, _), (wide, tall)) = _points(result["bb"].replace(",", " ").split())
+        _, (wide, tall) = _points(result["bb"])
         width = max(wide, text_width(label, "note")) + 2 * _MARGIN
         x0, y0 = left + (width - wide) / 2, _MARGIN + _LABEL_HEIGHT * bool(label) + tall
         for box, item in zip(members, result["objects"], strict=True):
-            ((x, y),), (w, h) = _points(item["pos"].split(",")), size_of(box)
+            ((x, y),), (w, h) = _points(item["pos"]), size_of(box)
             boxes[box] = Rect(round(x0 + x - w / 2), round(y0 - y - h / 2), w, h)
         for arrow, curve in _curves(result, arrows):
             curves[arrow] = [(x0 + x, y0 - y) for x, y in curve]
@@ -144,13 +140,14 @@ def _curves(result: Any, arrows: Sequence[Arrow]) -> Iterator[tuple[Arrow, list[
     for edge in result.get("edges", ()):
         arrow = arrows[int(edge["id"])]
         if "pos" in edge and arrow.kind != "after":
-            end, *numbers = edge["pos"].replace(",", " ").split()  # "e", or "s" if it runs back
+            end, _, numbers = edge["pos"].partition(",")  # "e", or "s" if it runs back
             tip, *points = _points(numbers)
             yield arrow, [*(points if end == "e" else points[::-1]), tip]
 
 
-def _points(numbers: Sequence[str]) -> list[Point]:
-    return [(float(x), float(y)) for x, y in zip(numbers[::2], numbers[1::2], strict=True)]
+def _points(text: str) -> list[Point]:
+    numbers = [float(number) for number in text.replace(",", " ").split()]
+    return list(zip(numbers[::2], numbers[1::2], strict=True))
 
 
 def _run(graph: graphviz.Digraph, engine: str) -> Any:

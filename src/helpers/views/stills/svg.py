@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from math import atan2, cos, sin
 
 from .. import palette
 from ..model.labels import Row
-from ..model.scene import Arrow, Box
-from ..model.story import Role
+from ..model.scene import Box
 from .layout import BADGE, FONT_SIZES, PADDING, ROW_HEIGHT, Layout, Point, Rect, text_width
 
 SANS = "system-ui,'Segoe UI',Helvetica,Arial,sans-serif"
@@ -30,22 +29,9 @@ STYLE = (
 ) + "".join(f"svg .{tone}{{color:{colour}}}" for tone, colour in palette.ROLES.items())
 
 
-class Timing:
-    """Says through attributes when each shape is on show. A still has only the last of them."""
-
-    is_still = True
-
-    def box(self, box: Box) -> str:
-        return ""
-
-    def arrow(self, arrow: Arrow) -> str:
-        return ""
-
-    def walked(self, arrow: Arrow) -> str:
-        return ""
-
-    def between(self, since: Role | None, until: Role | None = None) -> str:
-        return ""
+# The attributes that say when a shape is on show. A key is a box, an arrow, ("walked", arrow), or
+# the two lines of the story between which a row shows. A still has none, and shows the last moment.
+Timing = Mapping[object, str]
 
 
 def shapes(layout: Layout, timing: Timing) -> str:
@@ -55,12 +41,12 @@ def shapes(layout: Layout, timing: Timing) -> str:
         parts += [_rect(frame, "frame plain"), _text(label, frame.x + 8, frame.y + 16, "quiet")]
     for arrow, curve in layout.curves.items():
         tone, drawn = ARROW_TONES[arrow.kind], ""
-        if arrow.kind == "path" and not timing.is_still:
+        if arrow.kind == "path" and timing:
             drawn = _arrow(curve, "plain", "")
-        drawn += _arrow(curve, tone, timing.walked(arrow))
-        parts.append(f"<g{timing.arrow(arrow)}>{drawn}</g>")
+        drawn += _arrow(curve, tone, timing.get(("walked", arrow), ""))
+        parts.append(f"<g{timing.get(arrow, '')}>{drawn}</g>")
     for box, rect in layout.boxes.items():
-        parts.append(f"<g class='box'{timing.box(box)}>{''.join(_box(box, rect, timing))}</g>")
+        parts += [f"<g class='box'{timing.get(box, '')}>", *_box(box, rect, timing), "</g>"]
     return "".join(parts)
 
 
@@ -71,16 +57,12 @@ def still(layout: Layout, title: str = "", notes: Sequence[str] = ()) -> str:
     heading += [(line, "quiet") for note in notes for line in _wrapped(note, width)]
     top = 8 + len(heading) * ROW_HEIGHT + 8 * bool(heading)
     size = f"width='{width + 16}' height='{top + layout.height + 8}'"
-    light, dark = (
-        f"svg{{color:{theme['ink']}}}.paper{{fill:{theme['paper']};fill-opacity:1;stroke:none}}"
-        for theme in (palette.LIGHT, palette.DARK)
-    )
+    theme = palette.themed("svg{color:%(ink)s}.paper{fill:%(paper)s;fill-opacity:1;stroke:none}")
     lines = (_text(text, 8, 21 + n * ROW_HEIGHT, style) for n, (text, style) in enumerate(heading))
     return (
         f"<?xml version='1.0' encoding='UTF-8'?><svg xmlns='http://www.w3.org/2000/svg' {size}>"
-        f"<style>{STYLE}{light}@media(prefers-color-scheme:dark){{{dark}}}</style>"
-        f"<rect class='paper' {size} rx='6'/>{''.join(lines)}"
-        f"<g transform='translate(8 {top})'>{shapes(layout, Timing())}</g></svg>"
+        f"<style>{STYLE}{theme}</style><rect class='paper' {size} rx='6'/>{''.join(lines)}"
+        f"<g transform='translate(8 {top})'>{shapes(layout, {})}</g></svg>"
     )
 
 
@@ -96,13 +78,13 @@ def _box(box: Box, rect: Rect, timing: Timing) -> Iterator[str]:
         row: Row | None = last
         until = None
         while row:
-            when = timing.between(row.since, until)
+            when = timing.get((row.since, until))
             yield f"<g{when}>{_row(row, band)}</g>" if when else _row(row, band)
             until = row.since
-            row = None if timing.is_still else row.earlier
+            row = row.earlier if timing else None
     if box.beat:
         since = None if box.beat.role == "need" and box.kind != "statement" else box.beat.role
-        yield _rect(rect, f"told {box.beat.tone}", timing.between(since))
+        yield _rect(rect, f"told {box.beat.tone}", timing.get((since, None), ""))
 
 
 def _row(row: Row, band: Rect) -> str:
