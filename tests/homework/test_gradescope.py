@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from autograd_clinic.homework.building.autograder import PYTHON, TORCH
+from autograd_clinic.homework.gradescope import grade_folder
 from autograd_clinic.homework.key import read_key
 
 from .mock_class import code, mock_class
@@ -104,3 +105,11 @@ def test_run_autograder_grades_with_the_zips_package_and_not_as_root(built, auto
     assert review["name"] == "Needs review" and "variant" not in review["output"]
     assert "old.ipynb is damaged" in review["output"] and "old.ipynb" in results["output"]
     assert "root=False [] None" in review["output"] or not is_root
+
+
+@pytest.mark.usefixtures("one_worker")
+@pytest.mark.parametrize("owner", ["8001", "8002"])
+def test_a_group_may_hand_in_the_variant_of_any_member(built, tmp_path, owner):
+    shutil.copy(built / "student" / f"Mock{owner}-Étudiant_locate.ipynb", tmp_path)
+    users = [{"email": f"mock{id}@example.org"} for id in ["8001", "8002"]]
+    assert grade_folder(tmp_path, read_key(built), users).queries == {}

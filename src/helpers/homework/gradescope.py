@@ -92,7 +92,7 @@ def grade_folder(folder: Path, key: Key, users: list[dict[str, Any]]) -> Standin
         members[0].join(members[-1])
     own = [variant for member in members for variant in variants_of(member, key)]
     if own:  # Gradescope cannot hold a mark back, so another's variant is marked by their own key.
-        key = replace(own[0], variants=own[1:])
+        key = replace(own[0], variants=own)
     limits = Limits(user=STUDENT_ACCOUNT if is_moved and is_root() else None)
     return standings(members, {submission.student: grade_alone(uploads, key, limits)}, key)[0]
 
