@@ -72,7 +72,7 @@ def test_added_exercises_leave_the_courses_own_as_they_were():
         (
             "[locate, choice, repair, written]",
             "['a question']",
-            "is not a Choice, a Locate, a Repair",
+            "^mine.py: 'a question' is not a Choice, a Locate, a Repair",
         ),
         ("rng.choice", "rng.chose", r"at `name = rng.chose\(.*AttributeError"),
         ("{name} /= total", "pass", "'Shares of a whole': .* runs without one"),

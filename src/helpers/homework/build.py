@@ -184,9 +184,9 @@ def load(source: str) -> dict[str, Any]:
 
 
 @contextmanager
-def blaming(source: str, title: str | None = None) -> Iterator[None]:
+def blaming(source: str, title: object = None) -> Iterator[None]:
     """Report a fault in an instructor's file by file, exercise and line, with no traceback."""
-    place = source if title is None else f"{source}, exercise {title!r}"
+    place = f"{source}, exercise {title!r}" if isinstance(title, str) else source
     try:
         yield
     except HomeworkError as error:
