@@ -10,11 +10,12 @@ import pytest
 
 from autograd_clinic.cli import main
 from autograd_clinic.homework import misconceptions
+from autograd_clinic.homework.errors import HomeworkError
 from autograd_clinic.homework.key import Key, Label, Question
 from autograd_clinic.homework.lms.matching import Person
 from autograd_clinic.homework.lms.returns import zipped
 from autograd_clinic.homework.marks import Mark, Result
-from autograd_clinic.homework.results.corrections import template
+from autograd_clinic.homework.results.corrections import HEADINGS, read_corrections, template
 
 from .mock_class import read_csv
 
@@ -187,6 +188,14 @@ def test_work_in_anothers_variant_is_held_unless_they_are_a_pair(grade):
 def test_a_correction_that_could_be_misread_is_refused_before_grading(grade, row, message):
     assert message in grade({ONE: "1 1"}, row)
     assert not Path("grades").exists()
+
+
+@pytest.mark.parametrize(("ours", "pasted"), [";,", ",;", "\t,"])
+def test_pasted_headings_with_another_separator_do_not_hide_the_rows_above(tmp_path, ours, pasted):
+    rows = [ours.join(HEADINGS), ours.join(["one", "q1", "2"]), pasted.join([*HEADINGS, "why"])]
+    (tmp_path / "corrections.csv").write_text("\n".join(rows))
+    with pytest.raises(HomeworkError, match="row 3 has no `what`, another separator"):
+        read_corrections(tmp_path / "corrections.csv", KEY)
 
 
 def test_canvas_gets_settled_feedback_in_the_name_and_kind_of_each_file(grade):

@@ -39,8 +39,8 @@ def filled(tmp_path):
         book = read_gradebook(path)
         matched, unmatched = match_students(list(scores), people(book), book.system)
         by_row = {person: scores[student] for student in matched for person in matched[student]}
-        result = fill(book, by_row, **{"out_of": 20, "title": "Repair", **options})
-        result = SimpleNamespace(**vars(result), unmatched=unmatched)
+        data, notes = fill(book, by_row, **{"out_of": 20, "title": "Repair", **options})
+        result = SimpleNamespace(data=data, notes=notes, unmatched=unmatched)
         lines = io.StringIO(result.data.decode(encoding), newline="")
         return list(csv.reader(lines, delimiter=separator)), result
 

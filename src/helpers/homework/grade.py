@@ -125,8 +125,8 @@ def write_gradebook(
         (s for s in marked if not s.queries), key=lambda s: "score" in s.member.corrections
     )
     scores = {s.member.person: s.total for s in settled if s.member.person and s.total is not None}
-    filled = fill(gradebook, scores, out_of=key.points, title=key.title, column=column)
-    write_whole(out / FILLED_FILE, filled.data)
+    filled, notes = fill(gradebook, scores, out_of=key.points, title=key.title, column=column)
+    write_whole(out / FILLED_FILE, filled)
 
     present = {standing.member.person for standing in marked}
     unmatched = [[str(member.student), member.unmatched] for member in members if member.unmatched]
@@ -135,7 +135,7 @@ def write_gradebook(
     reports.write_table(out / UNMATCHED_FILE, [["student", "problem"], *unmatched, *rows])
     return [
         f"Gradebook: {out / FILLED_FILE}",
-        *(f"  {note}" for note in filled.notes),
+        *(f"  {note}" for note in notes),
         *listing("Submissions that could not be matched", [": ".join(row) for row in unmatched]),
         *listing("In the gradebook with no matching submission, left unchanged", absent),
     ]

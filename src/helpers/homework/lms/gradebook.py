@@ -5,18 +5,12 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from ..errors import HomeworkError
 from .matching import Person, System, squash
-from .spreadsheet import Dialect, plain, readings, to_bytes
+from .spreadsheet import Table, plain, to_bytes
 
-Layout = Literal["Canvas gradebook", "Moodle grading worksheet", "Moodle gradebook", "class list"]
-SYSTEMS: dict[Layout, System] = {"Canvas gradebook": "canvas", "Moodle grading worksheet": "moodle"}
-
-# Headings are compared in the form that `squash` gives them.
 NAMES = ("student", "studentname", "name", "fullname", "firstname", "lastname", "surname")
 LOGINS = ("sisuserid", "sisloginid", "idnumber", "emailaddress", "email", "username", "login")
 STUDENT_NUMBERS = ("sid", "studentid", "studentnumber")
@@ -31,36 +25,35 @@ LATE = re.compile(r"((?:\d+ (?:year|day|hour|min|sec)s? )+)late\b", re.IGNORECAS
 DAYS = {"year": 365, "day": 1, "hour": 1 / 24, "min": 1 / 1440, "sec": 1 / 86400}
 
 
-@dataclass(frozen=True)
-class Gradebook:
-    path: Path
-    layout: Layout
-    rows: list[list[str]]
-    header: int  # the index of the row of headings
-    dialect: Dialect
-
+class Gradebook(Table):
     @property
     def system(self) -> System | None:
         """The LMS whose file names carry the same IDs as these rows, if any do."""
-        return SYSTEMS.get(self.layout)
+        return system_of({*self.headings})
 
     def column(self, *headings: str) -> int | None:
-        found = (i for i, cell in enumerate(self.rows[self.header]) if squash(cell) in headings)
-        return next(found, None)
+        return next((i for i, each in enumerate(self.headings) if each in headings), None)
 
     def cell(self, row: int, column: int | None) -> str:
         cells = self.rows[row]
         return plain(cells[column]) if column is not None and column < len(cells) else ""
 
 
-@dataclass(frozen=True)
-class Filled:
-    data: bytes
-    notes: list[str]
+def system_of(headings: set[str]) -> System | None:
+    """Recognise Canvas's gradebook and Moodle's grading worksheet."""
+    if "id" in headings and headings & {"student", "studentname", "sisloginid"}:
+        return "canvas"
+    return "moodle" if {"identifier", "grade"} <= headings else None
+
+
+def is_export(headings: set[str]) -> bool:
+    """Recognise those two, and Moodle's gradebook."""
+    has_names = "firstname" in headings and headings & {"lastname", "surname"}
+    return bool(system_of(headings) or has_names)
 
 
 def read_gradebook(path: Path) -> Gradebook:
-    if gradebook := find_table(path, recognise):
+    if gradebook := find_table(path, is_export):
         return gradebook
     raise HomeworkError(
         f"{path} has no row of Canvas or Moodle headings. Expected 'Student' and 'ID' (Canvas), "
@@ -71,9 +64,8 @@ def read_gradebook(path: Path) -> Gradebook:
 
 def read_roster(path: Path) -> Gradebook:
     """Read a gradebook, or any table with a column of names, logins or email addresses."""
-    roster = find_table(path, recognise) or find_table(
-        path, lambda headings: "class list" if headings & {*NAMES, *LOGINS} else None
-    )
+    known = {*NAMES, *LOGINS}
+    roster = find_table(path, is_export) or find_table(path, lambda row: bool(row & known))
     if roster is None or not people(roster):
         raise HomeworkError(
             f"{path} lists no students. Give a gradebook from Canvas or Moodle, or a CSV file "
@@ -82,59 +74,29 @@ def read_roster(path: Path) -> Gradebook:
     return roster
 
 
-def find_table(path: Path, layout_of: Callable[[set[str]], Layout | None]) -> Gradebook | None:
+def find_table(path: Path, is_header: Callable[[set[str]], bool]) -> Gradebook | None:
     """Take the first row of headings, under the separator that splits it into the most."""
-    found = []
-    for rows, dialect in readings(path):
-        for index, row in enumerate(rows):
-            if layout := layout_of({squash(cell) for cell in row}):
-                found.append(Gradebook(path, layout, rows, index, dialect))
-                break
-    gradebook = max(found, key=lambda each: len(each.rows[each.header]), default=None)
-    if gradebook:
-        refuse_shifted_rows(gradebook)
-    return gradebook
-
-
-def recognise(headings: set[str]) -> Layout | None:
-    if "id" in headings and headings & {"student", "studentname", "sisloginid"}:
-        return "Canvas gradebook"
-    if {"identifier", "grade"} <= headings:
-        return "Moodle grading worksheet"
-    if "firstname" in headings and headings & {"lastname", "surname"}:
-        return "Moodle gradebook"
-    return None
-
-
-def refuse_shifted_rows(gradebook: Gradebook) -> None:
-    """A stray separator would put a score under the wrong heading."""
-    width = len(gradebook.rows[gradebook.header])
-    for index in range(gradebook.header + 1, len(gradebook.rows)):
-        if any(cell.strip() for cell in gradebook.rows[index][width:]):
-            raise HomeworkError(
-                f"{gradebook.path}, row {index + 1}, has more cells than there are headings. "
-                f"Put quotes around any value that contains {gradebook.dialect.separator!r}."
-            )
+    found = max(Gradebook.readings(path, is_header), key=lambda t: len(t.headings), default=None)
+    # A stray separator would put a score under the wrong heading.
+    if found and (shifted := [index for index, _, extra in found.records() if any(extra)]):
+        raise HomeworkError(
+            f"{path}, row {shifted[0] + 1}, has more cells than there are headings. "
+            f"Put quotes around any value that contains {found.dialect.separator!r}."
+        )
+    return found
 
 
 def people(gradebook: Gradebook) -> list[Person]:
     """Return the students, passing over rows such as Canvas's 'Points Possible'."""
-    headings = [squash(cell) for cell in gradebook.rows[gradebook.header]]
     id_column = gradebook.column("id", "identifier")
+    is_class_list = not is_export({*gradebook.headings})
     found = []
-    for row in range(gradebook.header + 1, len(gradebook.rows)):
-        cells = {heading: gradebook.cell(row, i) for i, heading in enumerate(headings)}
-        name = " ".join(cells[heading] for heading in NAMES if cells.get(heading))
+    for row, cells, _ in gradebook.records():
+        names = [cells[heading] for heading in NAMES if cells.get(heading)]
         logins = tuple(cells[h] for h in (*LOGINS, *STUDENT_NUMBERS) if cells.get(h))
-        identifier = gradebook.cell(row, id_column)
-        repeats_header = [squash(cell) for cell in gradebook.rows[row]] == headings
-        has_two_names = sum(bool(cells.get(heading)) for heading in NAMES) > 1
-        is_listed = re.search(r"\d", identifier) or logins or has_two_names
-        if (
-            is_listed or (squash(name) and gradebook.layout == "class list")
-        ) and not repeats_header:
-            name = name or identifier or next(iter(logins))
-            late = days_late(cells.get("status", ""))
+        name, identifier = " ".join(names), gradebook.cell(row, id_column)
+        if re.search(r"\d", identifier) or logins or names[1:] or (is_class_list and squash(name)):
+            name, late = name or identifier or logins[0], days_late(cells.get("status", ""))
             found.append(Person(row, name, identifier, logins, cells.get("group", ""), late))
     return found
 
@@ -150,8 +112,8 @@ def score_column(gradebook: Gradebook, wanted: str | None, title: str) -> int | 
     """Return the column to fill, or None when a new one is to be added."""
     headings = [plain(cell) for cell in gradebook.rows[gradebook.header]]
     # A worksheet belongs to one assignment, and does not name it.
-    if gradebook.layout == "Moodle grading worksheet":
-        if gradebook.column("scale") is not None:
+    if gradebook.system == "moodle":
+        if "scale" in gradebook.headings:
             raise HomeworkError(
                 f"{gradebook.path} is graded on a scale. In Moodle, set the assignment's grade "
                 "type to Point, and download the worksheet again."
@@ -242,7 +204,8 @@ def fill(
     out_of: float,
     title: str,
     column: str | None = None,
-) -> Filled:
+) -> tuple[bytes, list[str]]:
+    """Return the filled-in copy, and notes on what was done."""
     rows = [list(row) for row in gradebook.rows]
     roster = people(gradebook)
     mark = decimal_mark(gradebook)
@@ -279,4 +242,4 @@ def fill(
     if exempt:
         listed = "; ".join(f"{person.name} ({cell})" for person, cell in exempt.items())
         notes.append(f"Left as they were: {listed}.")
-    return Filled(to_bytes(rows, gradebook.dialect), notes)
+    return to_bytes(rows, gradebook.dialect), notes

@@ -6,13 +6,15 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import chardet
 
 from ..errors import HomeworkError
+from .matching import squash
 
 MAX_BYTES = 20 * 2**20
 SEPARATORS = ",;\t|"
@@ -30,13 +32,54 @@ class Dialect:
     newline: str = "\r\n"
 
 
+@dataclass(frozen=True)
+class Table:
+    """A file's rows. Headings are compared in the form that `squash` gives them."""
+
+    path: Path
+    rows: list[list[str]]
+    header: int  # the index of the row of headings
+    dialect: Dialect
+
+    @classmethod
+    def readings(cls, path: Path, is_header: Callable[[set[str]], bool]) -> Iterator[Self]:
+        """Read the file under each separator that gives it a row of headings."""
+        text, encoding = read_text(path)
+        newline = match[0] if (match := re.search(r"\r\n|\n|\r", text)) else "\r\n"
+        for separator in SEPARATORS:
+            # A quote may follow "comma, space", but leading spaces are kept where none does.
+            spaced = f'{separator} "' in text
+            lines = io.StringIO(text, newline="")
+            reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced)
+            try:
+                rows = list(reader)
+            except csv.Error as error:
+                raise HomeworkError(f"{path}, line {reader.line_num}: {error}.") from error
+            for index, row in enumerate(rows):
+                if is_header({*map(squash, row)}):
+                    yield cls(path, rows, index, Dialect(separator, encoding, newline))
+                    break
+
+    @property
+    def headings(self) -> list[str]:
+        return [*map(squash, self.rows[self.header])]
+
+    def records(self) -> Iterator[tuple[int, dict[str, str], list[str]]]:
+        """Yield each row's index, its cells by heading, and any cells beyond the last heading."""
+        headings = self.headings
+        for index in range(self.header + 1, len(self.rows)):
+            row = [*map(plain, self.rows[index])]
+            if [*map(squash, row)] != headings:
+                yield index, dict(zip(headings, row, strict=False)), row[len(headings) :]
+
+
 def encoding_of(data: bytes) -> str | None:
     """Name the encoding of a text, or return None for a binary file."""
     return chardet.detect(data, max_bytes=len(data) + 1, prefer_superset=True)["encoding"]
 
 
-def readings(path: Path) -> Iterator[tuple[list[list[str]], Dialect]]:
-    """Yield the file's rows under each separator, for the caller to recognise its header."""
+def read_text(path: Path) -> tuple[str, str]:
+    """Return the text and its encoding."""
     if not path.is_file():
         raise HomeworkError(f"There is no file {path}.")
     if path.stat().st_size > MAX_BYTES:
@@ -44,18 +87,7 @@ def readings(path: Path) -> Iterator[tuple[list[list[str]], Dialect]]:
     data = path.read_bytes()
     if (encoding := encoding_of(data)) is None:
         raise HomeworkError(f"{path} is a workbook or other binary file. Save it as CSV (UTF-8).")
-    text = data.decode(encoding, errors="replace")
-    newline = match[0] if (match := re.search(r"\r\n|\n|\r", text)) else "\r\n"
-    for separator in SEPARATORS:
-        # A quote may follow "comma, space", but leading spaces are kept where none does.
-        spaced = f'{separator} "' in text
-        lines = io.StringIO(text, newline="")
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced)
-        try:
-            rows = list(reader)
-        except csv.Error as error:
-            raise HomeworkError(f"{path}, line {reader.line_num}: {error}.") from error
-        yield rows, Dialect(separator, encoding, newline)
+    return data.decode(encoding, errors="replace"), encoding
 
 
 def plain(text: str) -> str:

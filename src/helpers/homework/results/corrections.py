@@ -12,7 +12,7 @@ from pathlib import Path
 from ..errors import HomeworkError
 from ..key import Key
 from ..lms.matching import squash
-from ..lms.spreadsheet import Dialect, plain, readings, to_bytes
+from ..lms.spreadsheet import Dialect, Table, to_bytes
 
 FORMAT = 1
 CORRECTIONS_FILE = "corrections.csv"
@@ -58,26 +58,22 @@ def read_corrections(path: Path, key: Key) -> list[Correction]:
     """Read the file, if there is one. A row with no value is a decision not yet made."""
     if not path.exists():
         return []
-    for rows, _ in readings(path):
-        headings = [[squash(cell) for cell in row] for row in rows]
-        header = next((i for i, row in enumerate(headings) if {*HEADINGS[:3]} <= {*row}), None)
-        if header is not None:
-            break
-    else:
+    tables = Table.readings(path, lambda headings: {*HEADINGS[:3]} <= headings)
+    # The topmost, as the review list's headings may be pasted further down, with its separator.
+    table = min(tables, key=lambda each: each.header, default=None)
+    if table is None:
         raise HomeworkError(f"{path} needs a row of headings: {', '.join(HEADINGS)}.")
     corrections = []
-    for index in range(header + 1, len(rows)):
-        place, row = f"{path}, row {index + 1}", [plain(cell) for cell in rows[index]]
-        cells = dict(zip(headings[header], row, strict=False))
+    for index, cells, extra in table.records():
+        place = f"{path}, row {index + 1}"
         student, what, value, note = (cells.get(heading, "") for heading in HEADINGS)
         if not (student or what or value) or student.startswith("#"):
             continue
         if not what or SWALLOWED_ROW.search(note):
             raise HomeworkError(f"{place} has no `what`, another separator or an unclosed quote.")
-        if not value or headings[index] == headings[header]:
+        if not value:
             continue
         # A row from the review list brings two more cells. Other extra cells are a stray comma's.
-        extra = row[len(headings[header]) :]
         is_split = value.isdigit() and re.match(r"\d+(%|$| points?)", note)
         if is_split or (any(extra) and len(extra) != 2):
             raise HomeworkError(f"{place} has a stray separator. Put quotes around the cell.")
