@@ -4,30 +4,26 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from types import FrameType, TracebackType
-from typing import Any
 
-from .crashes import unexplained_crash
 from .diagnosis import diagnose
 from .diagnosis.finding import Finding
 from .recording.recorder import Recorder
-from .trace import Crash, Incident, Trace
+from .trace import Incident, Trace
 from .views.report import Report
 
 
 class Run:
     """A recording. Read it after its `with` block, whether that ended normally or raised."""
 
-    _crash: Crash | None = None
+    _trace: Trace | None = None
 
     def __init__(self, *, deep: bool = False, history: bool = True) -> None:
         self._recorder = Recorder(deep=deep, history=history)
-        self._trace: Trace | None = None
 
     def __enter__(self) -> Run:
-        self._trace = self._crash = None
+        self._trace = None
         self._recorder.start()
         return self
 
@@ -37,33 +33,24 @@ class Run:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self._stop(error, sys._getframe(1), None)
-
-    def _stop(
-        self, error: BaseException | None, frame: FrameType | None, namespace: dict[str, Any] | None
-    ) -> None:
-        self._recorder.stop(error, frame, namespace)
-        self._crash = unexplained_crash(error, self._recorder.incidents)
-
-    def _summary(self) -> Trace:
-        return self._trace or replace(self._recorder.trace(with_history=False), crash=self._crash)
+        self._recorder.stop(error, sys._getframe(1))
 
     @property
     def trace(self) -> Trace:
         """What was recorded, as plain data."""
         if self._recorder.is_running:
             return self._recorder.trace()
-        self._trace = self._trace or replace(self._recorder.trace(), crash=self._crash)
+        self._trace = self._trace or self._recorder.trace()
         return self._trace
 
     @property
     def findings(self) -> list[Finding]:
         """One finding for each cause: errors that PyTorch raised first, then silent ones."""
-        return diagnose(self._summary())
+        return diagnose(self._recorder.trace(with_history=False))
 
     def report(self) -> Report:
         """The findings for reading: HTML in a notebook, plain text through `print`."""
-        return Report(self._summary())
+        return Report(self._recorder.trace(with_history=False))
 
     def __repr__(self) -> str:
         kinds = ", ".join(finding.kind for finding in self.findings) or "none"
@@ -82,7 +69,7 @@ class HostedRun(Run):
         on_pass: Callable[[FrameType | None], None] | None = None,
     ) -> None:
         self._recorder = Recorder(deep=deep, history=history, own_paths=own_paths, on_pass=on_pass)
-        self._trace = None
+        self.stop = self._recorder.stop
 
     @property
     def incidents(self) -> Sequence[Incident]:
@@ -95,7 +82,7 @@ class HostedRun(Run):
     @property
     def summary(self) -> Trace:
         """The trace without its history, which takes far less time to put together."""
-        return replace(self._recorder.trace(with_history=False), crash=self._crash)
+        return self._recorder.trace(with_history=False)
 
     @property
     def is_running(self) -> bool:
@@ -103,15 +90,6 @@ class HostedRun(Run):
 
     def start(self) -> None:
         self.__enter__()
-
-    def stop(
-        self,
-        error: BaseException | None,
-        frame: FrameType | None,
-        namespace: dict[str, Any] | None = None,
-    ) -> None:
-        """Stop watching. The frame's variables, or the namespace's, give tensors their names."""
-        self._stop(error, frame, namespace)
 
 
 def record(*, deep: bool = False, history: bool = True) -> Run:

@@ -10,8 +10,8 @@ from autograd_clinic.recording.recorder import Recorder
 
 
 @contextlib.contextmanager
-def cell(recorder, history):
-    recorder.set_history(history)
+def cell(recorder, history, deep=False, forget=False):
+    recorder.configure(deep=deep, history=history, forget=forget)
     recorder.start()
     try:
         with contextlib.suppress(RuntimeError):
@@ -25,15 +25,13 @@ def cell(recorder, history):
 @pytest.mark.parametrize("at_save, at_write", list(itertools.product([False, True], repeat=2)))
 def test_a_history_tells_of_cells_that_kept_none(at_save, at_write, forgets, deep):
     recorder, w = Recorder(deep=deep, history=False), torch.ones(3, requires_grad=True)
-    with cell(recorder, at_save):
+    with cell(recorder, at_save, deep):
         h = (w * w).exp()
         loss = h.sum()
-    with cell(recorder, at_write):
+    with cell(recorder, at_write, deep):
         h.detach().add_(1)
     assert recorder.trace().has_history == at_write
-    if forgets:
-        recorder.forget_history()
-    with cell(recorder, True):
+    with cell(recorder, True, deep, forgets):
         loss.backward()
     trace = recorder.trace()
     (incident,) = trace.incidents
@@ -47,8 +45,7 @@ def test_a_forgotten_history_is_gone():
     recorder, w = Recorder(deep=False, history=True), torch.ones(3, requires_grad=True)
     with cell(recorder, True):
         w.exp().sum().backward()
-    recorder.forget_history()
-    with cell(recorder, True):
+    with cell(recorder, True, forget=True):
         w.sin()
     trace = recorder.trace()
     assert [operation.name for operation in trace.operations] == ["sin"] and not trace.backwards

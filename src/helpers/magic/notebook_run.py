@@ -24,10 +24,7 @@ class NotebookRun(HostedRun):
 
     def start_cell(self, *, deep: bool, history: bool) -> None:
         recorder = self._recorder
-        if self._story_is_over:
-            recorder.forget_history()
-        recorder.set_deep(deep)
-        recorder.set_history(history)
+        recorder.configure(deep=deep, history=history, forget=self._story_is_over)
         spoiled = recorder.spoiled_graphs(self._namespace) if self._cells.follows_unwatched else ()
         self._stale_on_entry = set(map(_state_of, spoiled or ()))
         self._first_tick, self._passes_before = recorder.tick, recorder.backward_count

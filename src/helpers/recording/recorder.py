@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from ..trace import Incident, Trace
+from ..crashes import unexplained_crash
+from ..trace import Crash, Incident, Trace
 from .backward.incidents import IncidentLog
-from .backward.passes import Passes
 from .backward.waiting import spoiled_graphs
-from .forward.call_recorder import CallRecorder
 from .intercept import patches
 from .intercept.handler import PatchHandler
-from .intercept.mode import RecordingMode
 from .log.harmless import harmless
 from .log.logs import Logs
 from .log.notes import COMPILE_NOTE
@@ -39,14 +38,21 @@ class Recorder:
         """
         private_api.require_supported_torch()
         self._logs = logs = Logs(own_paths)
-        self._forward = CallRecorder(logs)
         self._incidents = IncidentLog(logs, on_pass)
-        self._passes = Passes(logs, self._forward, self._incidents)
-        self._mode = RecordingMode(logs, self._forward, self._passes)
-        self._handler = PatchHandler(logs, self._forward, self._passes, self._mode)
+        self._handler = PatchHandler(logs, self._incidents)
         self._compiled_frames = 0
-        self.set_deep(deep)
-        self.set_history(history)
+        self._crash: Crash | None = None
+        self.configure(deep=deep, history=history)
+
+    def configure(self, *, deep: bool, history: bool, forget: bool = False) -> None:
+        """Change what is recorded, between starts.
+
+        A history that is switched off keeps what it holds, unless told to `forget`. Even then,
+        nodes that are still alive return to it when they are used.
+        """
+        self._logs.configure(deep, history, forget)
+        if not deep:
+            self._handler.forward.contents.exposed.clear()
 
     @property
     def incidents(self) -> Sequence[Incident]:
@@ -62,7 +68,7 @@ class Recorder:
 
     @property
     def is_running(self) -> bool:
-        return self._handler.thread is not None
+        return self._logs.thread is not None
 
     def start(self) -> None:
         if self.is_running:
@@ -72,9 +78,9 @@ class Recorder:
         try:
             self._compiled_frames = private_api.compiled_frame_count()
             self._logs.trust.hooks_were_used |= private_api.saved_tensor_hooks_active()
-            self._handler.resume()
+            self._logs.thread, self._crash = threading.get_ident(), None
             patches.subscribe(self._handler)
-            private_api.insert_mode(self._mode)
+            private_api.insert_mode(self._handler.mode)
         except BaseException:  # Ctrl-C just now must not leave PyTorch patched
             self.stop(None, None)
             raise
@@ -88,30 +94,31 @@ class Recorder:
         """Stop watching. The frame's variables, or the namespace's, give tensors their names."""
         self._handler.abandon()
         try:
-            private_api.remove_mode(self._mode)
+            private_api.remove_mode(self._handler.mode)
         finally:
             patches.unsubscribe(self._handler)
         self._wind_up(error, frame, namespace or {})
+        self._crash = unexplained_crash(error, self.incidents)
 
     @harmless
     def _wind_up(
         self, error: BaseException | None, frame: FrameType | None, namespace: dict[str, Any]
     ) -> None:
         logs = self._logs
-        self._forward.scopes.close_all()  # an interrupt may have skipped an ending
-        self._passes.abandon_all()
+        self._handler.forward.scopes.close_all()  # an interrupt may have skipped an ending
+        self._handler.passes.abandon_all()
         logs.release_tensors()
         if private_api.compiled_frame_count() != self._compiled_frames:
             logs.notes.add(COMPILE_NOTE)
         if isinstance(error, RuntimeError):
-            self._passes.refusals.add_escaped(error)
+            self._handler.passes.refusals.add_escaped(error)
         if logs.history:
             logs.locator.search(frame)
             logs.writes.take_names(members_of(named_values(namespace.items())))
 
     def trace(self, with_history: bool = True) -> Trace:
-        logs, incidents = self._logs, tuple(self._incidents.incidents)
-        trace = Trace(incidents=incidents, notes=logs.notes.texts(), has_history=False)
+        logs, incidents, notes = self._logs, tuple(self.incidents), self._logs.notes.texts()
+        trace = Trace(incidents=incidents, notes=notes, has_history=False, crash=self._crash)
         if logs.history and with_history:
             logs.nodes.close_batch()
             trace = logs.history.fill(trace)
@@ -122,19 +129,6 @@ class Recorder:
     def spoiled_graphs(self, namespace: dict[str, Any]) -> list[Incident]:
         """Between starts, find the stale tensors that a backward pass has yet to meet."""
         return spoiled_graphs(self._logs, namespace)
-
-    def set_deep(self, deep: bool) -> None:
-        self._logs.set_deep(deep)
-        if not deep:
-            self._forward.contents.forget()
-
-    def set_history(self, history: bool) -> None:
-        """Switch the history on or off between starts. What it holds is kept meanwhile."""
-        self._logs.set_history(history)
-
-    def forget_history(self) -> None:
-        """Drop the history so far. Nodes that are still alive return to it when they are used."""
-        self._logs.forget_history()
 
     def forget_incidents(self) -> None:
         self._incidents.clear()

@@ -12,7 +12,6 @@ from torch import Tensor
 from ...collector import collector_paused
 from ...trace import Backward
 from ..forward.nodes import NodeRecorder
-from ..log import describe
 from ..log.harmless import harmless
 from ..log.history import History
 from ..log.logs import Logs
@@ -49,15 +48,14 @@ class BackwardPass:
         logs: Logs,
         nodes: NodeRecorder,
         incidents: IncidentLog,
-        refusals: Refusals,
         request: Request,
         frame: FrameType,
         outer: BackwardPass | None,
     ) -> None:
         self._logs, self._nodes, self._incidents = logs, nodes, incidents
-        self._refusals = refusals
         self._request, self._frame = request, frame
         self.call_site = call_site = logs.locator.locate(frame, "backward")
+        caller = logs.locator.caller(frame)
         # On a GPU, a checkpoint's inner pass runs on a thread that has none of the user's frames.
         self.event: Backward = Backward(
             tick=logs.clock.next_tick(),
@@ -65,12 +63,12 @@ class BackwardPass:
             step=logs.clock.step,
             pass_number=outer.event.pass_number if outer else call_site.hits,
             retain_graph=request.retain_graph,
-            caller=describe.caller_site(logs.locator, logs.locator.caller(frame)),
+            caller=caller and logs.locator.sources.site(caller),
             call="nested" if outer else "backward" if request.accumulates else "grad",
         )
         self._first_sequence_number = private_api.next_sequence_number()
         self._graph = LoggedGraph(logs.nodes, request.outputs, request.inputs, request.accumulates)
-        self._inspector = SilentInspector(logs, self._graph, not logs.clock.backward_count)
+        self._inspector = SilentInspector(logs, self._graph)
         self._freed = FreedNodes(logs.nodes, self._graph, self.event)
         self._silent: dict[CounterHistory, Evidence] = {}
         self._savers: dict[CounterHistory, list[GraphNode]] | None = None
@@ -152,13 +150,11 @@ class BackwardPass:
             logs.clock.end_step()
 
     def _explain(self, error: BaseException) -> None:
-        logs, graph, incidents = self._logs, self._graph, self._incidents
-        message = str(error)
-        kind = None
-        if incidents.is_new_error(error):
-            kind = error_kind(message) or (
-                "stale" if has_stale_nested_tensor(graph, message) else None
-            )
+        logs, graph, incidents, frame = self._logs, self._graph, self._incidents, self._frame
+        message, is_new = str(error), incidents.is_new_error(error)
+        kind = error_kind(message) if is_new else None
+        if is_new and kind is None and has_stale_nested_tensor(graph, message):
+            kind = "stale"
         evidence, node, freed_by = [], None, None
         if kind == "freed":
             node, freed_by = self._freed.first_met()
@@ -168,13 +164,12 @@ class BackwardPass:
         self._finish_event(node, message or type(error).__name__)
         given = (*self._request.outputs, *self._request.inputs)
         if kind == "view" and (spoiled := list(filter(is_spoiled_view, given))):
-            self._refusals.add_write(kind, message, self.call_site, spoiled, self._frame)
-            return
+            return Refusals(logs, incidents).add(kind, message, self.call_site, spoiled, frame)
         if kind and node is None:
             incidents.add_unexplained(kind, message, self.event)
         elif kind == "freed":
-            incidents.add_freed(node, graph, self.event, freed_by, self._frame)
-        incidents.add_evidence(evidence, graph, self.event, self._frame)
+            incidents.add_freed(node, graph, self.event, freed_by, frame)
+        incidents.add_evidence(evidence, graph, self.event, frame)
 
     def _finish_event(self, failed: GraphNode | None, error: str | None) -> None:
         logs = self._logs
@@ -200,16 +195,13 @@ class BackwardPass:
 
     def _tag_new_graph(self) -> None:
         """With `create_graph`, the backward call is itself the line that saves."""
-        logs = self._logs
-        gradients = (
-            [leaf.grad for leaf in self._graph.leaves]
-            if self._request.accumulates
-            else self._request.gradients
-        )
-        starts = [gradient.grad_fn for gradient in gradients if gradient is not None]
+        log, request = self._logs.nodes, self._request
+        leaves = self._graph.leaves
+        gradients = [leaf.grad for leaf in leaves] if request.accumulates else request.gradients
+        starts = [one.grad_fn for one in gradients if one is not None and one.grad_fn]
         for node, known in self._graph.origins.items():
-            node.metadata[logs.nodes.origin_key] = known
-        origin = logs.nodes.origin(self.call_site, self._first_sequence_number)
-        mark_unmarked(starts, logs.nodes.origin_key, origin)
-        for start in filter(None, starts):
+            node.metadata[log.origin_key] = known
+        origin = log.origin(self.call_site, self._first_sequence_number)
+        mark_unmarked(starts, log.origin_key, origin)
+        for start in starts:
             self._nodes.look_into(start, origin)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ...trace import Kind, Unchecked
+from ...trace import Incident, Kind, Save, Unchecked
+from ..log.logs import Logs
 from ..log.save_record import SaveRecord
 from ..log.write_log import WriteRun
 from ..pytorch.private_api import GraphNode
@@ -20,6 +21,22 @@ class Evidence:
     current_version: int | None
     unchecked: Unchecked | None = None
     error: str | None = None
+
+    def as_incident(self, logs: Logs) -> Incident:
+        describe, save, origin = logs.describe, self.save, self.save.origin
+        save.counter.note_saved_as(self.slot)
+        assigned_to = describe.output_name(origin.call_site) if self.slot == "result" else None
+        place = origin.tick, logs.nodes.node_id(self.node), self.slot
+        return Incident(
+            kind=self.kind,
+            counter=describe.counter(save.counter, assigned_to),
+            save=Save(*place, save.counter.id, save.shape, save.version, self.unchecked),
+            saved_by=describe.operation_with_caller(origin),
+            node_name=type(self.node).__name__,
+            writes=tuple(map(describe.write, self.runs)),
+            current_version=self.current_version,
+            error=self.error,
+        )
 
 
 def runs_after_version(runs: list[WriteRun], saved_version: int) -> list[WriteRun]:

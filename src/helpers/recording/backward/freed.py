@@ -26,7 +26,7 @@ class FreedNodes:
                 continue
             if sequence_number(node) < self._log.lifetime.first_sequence_number:
                 was_freed = is_freed(node)
-                if was_freed or is_opaque(type(node)):
+                if was_freed or is_opaque(node):
                     lifetime = self._graph.origins[node].lifetime
                     if lifetime and lifetime.freed_by:
                         self._freed_by[node] = lifetime.freed_by
@@ -45,7 +45,7 @@ class FreedNodes:
     def first_met(self) -> tuple[GraphNode | None, Backward | None]:
         """Return the first node that the pass found freed, and the pass that had freed it."""
         graph, backward = self._graph, self._backward
-        freed = [node for node in graph.order if is_freed(node) or is_opaque(type(node))]
+        freed = [node for node in graph.order if is_freed(node) or is_opaque(node)]
         for node in freed:
             if node in self._freed_by:
                 return node, self._freed_by[node]

@@ -8,8 +8,8 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any
 
-from ...trace import Backward, Counter, Incident, Kind, Save
-from ..log import describe
+from ...trace import Backward, Counter, Incident, Kind
+from ..log.history import WriteRecord
 from ..log.logs import Logs
 from ..log.node_log import LoggedGraph
 from ..pytorch.private_api import GraphNode
@@ -60,46 +60,25 @@ class IncidentLog:
     def _describe(
         self, evidence: Evidence, graph: LoggedGraph, backward: Backward, links: LinkFinder
     ) -> Incident:
-        logs, locator = self._logs, self._logs.locator
         node, save = evidence.node, evidence.save
-        assigned_to = None
-        if evidence.slot == "result":
-            assigned_to = describe.output_name(locator, save.origin.call_site)
-        if evidence.slot.startswith("result") and save.counter.role == "input":
-            save.counter.role = "activation"  # a saved output is stored without its history
-        if self._logs.history:
-            self._logs.history.add_late_save(node, evidence.slot, save, evidence.unchecked)
-            self._logs.history.pin(graph.path_to(node), [(e, save.counter) for e in evidence.runs])
-        writes = [describe.write(locator, run) for run in evidence.runs]
-        for index, write in enumerate(writes):
-            if write.between and write.between[1] is None:
-                writes[index] = replace(write, between=(write.between[0], backward.site))
-        tick, node_id = save.origin.tick, logs.nodes.node_id(node)
+        if history := self._logs.history:
+            history.add_late_save(node, evidence.slot, save, evidence.unchecked)
+            history.pin(graph.path_to(node), (WriteRecord(r, save.counter) for r in evidence.runs))
+        incident = evidence.as_incident(self._logs)
+        # A write that shows only in the contents came before this pass, if before no other call.
+        writes = tuple(
+            replace(one, between=(one.between[0], one.between[1] or backward.site))
+            if one.between
+            else one
+            for one in incident.writes
+        )
         crossings = links.leading_to(node)
         saved_again = bool(crossings) and (
             _ran_in_step(save.origin.call_site, save.origin.step, backward)
             or links.is_used_in_this_step(save.counter)
         )
-        return Incident(
-            kind=evidence.kind,
-            counter=describe.counter(locator, save.counter, assigned_to),
-            save=Save(
-                tick,
-                node_id,
-                evidence.slot,
-                save.counter.id,
-                save.shape,
-                save.version,
-                evidence.unchecked,
-            ),
-            saved_by=describe.operation_with_caller(locator, save.origin),
-            node_name=type(node).__name__,
-            writes=tuple(writes),
-            backward=backward,
-            current_version=evidence.current_version,
-            links=crossings,
-            saved_again=saved_again,
-            error=evidence.error,
+        return replace(
+            incident, writes=writes, backward=backward, links=crossings, saved_again=saved_again
         )
 
     def add_freed(
@@ -115,15 +94,15 @@ class IncidentLog:
         if self.recurs(key):
             return
         links = LinkFinder(logs, graph, backward.step, frame)
-        if self._logs.history:
-            self._logs.history.pin(graph.path_to(node))
+        if logs.history:
+            logs.history.pin(graph.path_to(node))
         crossings = links.leading_to_freed(node)
         if freed_by:
             freed_by = next((b for b in self.failed_passes if b.tick == freed_by.tick), freed_by)
         incident = Incident(
             kind="freed",
             counter=replace(UNKNOWN_TENSOR, name=links.output_name(node, 0)),
-            saved_by=describe.operation_with_caller(logs.locator, origin),
+            saved_by=logs.describe.operation_with_caller(origin),
             node_name=type(node).__name__,
             backward=backward,
             freed_by=freed_by and replace(freed_by, roots=(), visited=()),

@@ -9,18 +9,14 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any
 
-from torch import Tensor
-
 from ...trace import Incident, Neighbour
-from ..log import describe
 from ..log.harmless import harmless
 from ..log.logs import Logs
 from ..log.node_log import LoggedGraph
-from ..pytorch.graph import node_of
 from ..pytorch.private_api import is_freed
 from ..user_code.call_sites import CallSite
 from ..user_code.frames import Author
-from ..user_code.variables import Variable, members_of
+from ..user_code.variables import Variable, members_of, with_history
 from .incidents import UNKNOWN_TENSOR, IncidentLog
 
 # Fewer than this may be a loss that is summed over accumulated batches, and then let go.
@@ -66,17 +62,17 @@ class KeptGraphs:
             return
         if self._logs.locator.authors[frame.f_code.co_filename] is Author.MACHINERY:
             return
-        held = _with_history(members_of([("items", items)]))
+        held = with_history(members_of([("items", items)]))
         if self._freed_steps(held) >= _FEWEST_SEEN:
             self._appended_at = self._logs.locator.locate(frame, "append")
             self._is_bounded = getattr(items, "maxlen", None) is not None
 
     def _search(self, frame: FrameType) -> None:
         if appended_at := self._appended_at:
-            name = describe.written_expression(self._logs.locator, appended_at)
+            name = self._logs.describe.written_expression(appended_at)
             return None if self._is_bounded else self._add(name, None, appended_at)
         groups: dict[str, list[Variable]] = {}
-        for variable in _with_history(self._logs.locator.search(frame)):
+        for variable in with_history(self._logs.locator.search(frame)):
             groups.setdefault(_INDEX.sub("", variable.name), []).append(variable)
         for name, held in groups.items():
             if self._freed_steps(held) >= (_MOST_KEPT // 2 if len(held) == 1 else _FEWEST_SEEN):
@@ -105,7 +101,7 @@ class KeptGraphs:
             if any(0 < origins[one].step < origins[node].step for one in graph.children(node))
         )
         joining = next((site for site, count in joins.most_common(1) if count > 1), None)
-        maker = origins[graph.roots[-1]].call_site
+        maker = self._maker_of(held)
         if joining is None:
             self._add(name, maker, None)
         # An average that is computed from the running sum holds as much, but is not to blame.
@@ -119,20 +115,16 @@ class KeptGraphs:
         return graph.origins[graph.roots[-1]].call_site
 
     def _line(self, call_site: CallSite | None) -> tuple[str, int] | None:
-        site = call_site and self._logs.locator.site(call_site)
+        site = self._logs.locator.site(call_site)
         return (site.file, site.line) if site else None
 
     def _add(self, name: str | None, made_at: CallSite | None, kept_at: CallSite | None) -> None:
         logs, key = self._logs, ("kept-graph", name, self._line(made_at), self._line(kept_at))
-        call = describe.call_now(logs.locator, logs.clock, kept_at)
+        call = logs.describe.call_now(kept_at)
         incident = Incident(
             "neighbour",
             replace(UNKNOWN_TENSOR, name=name),
-            made_by=describe.call_now(logs.locator, logs.clock, made_at),
+            made_by=logs.describe.call_now(made_at),
             neighbour=Neighbour("kept-graph", call, graphs=len(logs.nodes.earlier_lifetimes)),
         )
         self._incidents.add_once(key, incident)
-
-
-def _with_history(variables: list[Variable]) -> list[Variable]:
-    return [one for one in variables if isinstance(one.value, Tensor) and node_of(one.value)]

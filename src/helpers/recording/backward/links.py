@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from types import FrameType
 from typing import NamedTuple
 
-from torch import Tensor
-
 from ...trace import Link
-from ..log import describe
 from ..log.logs import Logs
 from ..log.node_log import LoggedGraph
 from ..log.origins import Origin
 from ..log.write_log import CounterHistory
-from ..pytorch.graph import leaf_of, node_of
+from ..pytorch.graph import leaf_of
 from ..pytorch.private_api import GraphNode, is_freed, sequence_number
 from ..pytorch.saves import is_opaque
 from ..user_code.call_sites import position_of
-from ..user_code.variables import Variable
+from ..user_code.variables import Variable, with_history
 
 _MOST_LINKS = 128
 _MOST_CROSSINGS = 200  # naming each one takes a search
@@ -34,29 +32,26 @@ class _Held(NamedTuple):
 
 class LinkFinder:
     def __init__(self, logs: Logs, graph: LoggedGraph, step: int, frame: FrameType) -> None:
-        self._logs = logs
-        self._graph = graph
-        self._step = step
+        self._logs, self._graph, self._step = logs, graph, step
         self._variables = logs.locator.search(frame)
         # Where backward was called, which is taken to be the file that holds the training loop.
         self._loop = next(map(position_of, logs.locator.authors.user_frames(frame)), None)
 
     def leading_to(self, node: GraphNode) -> tuple[Link, ...]:
-        if not 0 < self._graph.origins[node].step < self._step:
-            return ()
-        above = self._graph.above([node])
-        links = [link for target, link in self._crossings.items() if target[0] in above]
-        return tuple(links[:_MOST_LINKS])
+        is_older = 0 < self._graph.origins[node].step < self._step
+        return self._links_above([node])[:_MOST_LINKS] if is_older else ()
 
     def leading_to_freed(self, first: GraphNode) -> tuple[Link, ...]:
         """Return the links to the node that failed, then those that would fail next."""
         if not (links := self.leading_to(first)):
             return ()
-        origins = self._graph.origins
-        older = (node for node in self._graph.running if origins[node].step < self._step)
-        above = self._graph.above(n for n in older if is_freed(n) or is_opaque(type(n)))
-        others = [link for target, link in self._crossings.items() if target[0] in above]
-        return tuple(dict.fromkeys([*links, *others]))[:_MOST_LINKS]
+        older = (n for n in self._graph.running if self._graph.origins[n].step < self._step)
+        others = self._links_above(n for n in older if is_freed(n) or is_opaque(n))
+        return tuple(dict.fromkeys(links + others))[:_MOST_LINKS]
+
+    def _links_above(self, nodes: Iterable[GraphNode]) -> tuple[Link, ...]:
+        above = self._graph.above(nodes)
+        return tuple(link for (target, _), link in self._crossings.items() if target in above)
 
     def _is_remade(self, maker: Origin, user: Origin) -> bool:
         if maker.call_site is None or user.call_site is None:
@@ -114,8 +109,8 @@ class LinkFinder:
                 name,
                 logs.nodes.node_id(source),
                 logs.nodes.node_id(target),
-                describe.operation(logs.locator, origins[target]),
-                describe.operation(logs.locator, user),
+                logs.describe.operation(origins[target]),
+                logs.describe.operation(user),
                 remade=not is_record and self._is_remade(origins[target], user),
             )
         return crossings
@@ -152,7 +147,7 @@ class LinkFinder:
         twins = self._of_the_same_layer(node, twins)
         candidates = [variable for variable in holders if not variable.depth]
         candidates = candidates or [one.variable for one in twins or successors] + holders
-        site = self._logs.locator.site(user.call_site) if user and user.call_site else None
+        site = self._logs.locator.site(user.call_site if user else None)
         words = set(re.findall(r"\w+", site.text if site else ""))
 
         def rank(variable: Variable) -> tuple[bool, int]:
@@ -160,21 +155,16 @@ class LinkFinder:
 
         if candidates:
             return min(candidates, key=rank).name
-        return describe.output_name(self._logs.locator, origin.call_site)
+        return self._logs.describe.output_name(origin.call_site)
 
     @cached_property
     def _held(self) -> list[_Held]:
         """The variables that hold a tensor with a history."""
-        tensors = [
-            one
-            for one in self._variables
-            if isinstance(one.value, Tensor) and node_of(one.value) is not None
-        ]
-        outputs = [one.value for one in tensors]
-        origins = LoggedGraph(self._logs.nodes, outputs).origins
+        variables = with_history(self._variables)
+        origins = LoggedGraph(self._logs.nodes, [one.value for one in variables]).origins
         return [
-            _Held(variable, tensor.grad_fn, tensor.output_nr, origins[tensor.grad_fn])
-            for variable, tensor in zip(tensors, outputs, strict=True)
+            _Held(one, node := one.value.grad_fn, one.value.output_nr, origins[node])
+            for one in variables
         ]
 
 

@@ -24,7 +24,7 @@ _SECONDS_FOR_A_WRITER = 0.05
 class Passes:
     def __init__(self, logs: Logs, forward: CallRecorder, incidents: IncidentLog) -> None:
         self._logs, self._forward, self.incidents = logs, forward, incidents
-        self.refusals = Refusals(logs, forward.births, incidents)
+        self.refusals = Refusals(logs, incidents)
         self._kept_graphs = KeptGraphs(logs, incidents)
         self.running: list[BackwardPass] = []
 
@@ -36,7 +36,6 @@ class Passes:
         watched.look_ahead()
         self.running.append(watched)
         self._logs.clock.enter_backward()
-        self._logs.trust.collect_suspects(True)
         return watched
 
     def end(self, watched: BackwardPass, error: BaseException | None, frame: FrameType) -> None:
@@ -81,11 +80,9 @@ class Passes:
             self.running[-1].note_write(suspects.pop())
 
     def _new(self, request: Request, frame: FrameType, outer: BackwardPass | None) -> BackwardPass:
-        return BackwardPass(
-            self._logs, self._forward.nodes, self.incidents, self.refusals, request, frame, outer
-        )
+        return BackwardPass(self._logs, self._forward.nodes, self.incidents, request, frame, outer)
 
     def _remove(self, watched: BackwardPass) -> None:
         self.running.remove(watched)
         self._logs.clock.leave_backward()
-        self._logs.trust.collect_suspects(bool(self.running))
+        self._logs.trust.suspects.clear()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from torch import Tensor
 
@@ -15,15 +16,7 @@ from ..log.origins import UNSEEN
 from ..log.save_record import SaveRecord
 from ..log.write_log import WriteRun
 from ..pytorch import private_api
-from ..pytorch.memory import (
-    Region,
-    fingerprint,
-    overlap,
-    quick_fingerprint,
-    shape_of,
-    storage_of,
-    tensor_at,
-)
+from ..pytorch.memory import fingerprint, overlap, quick_fingerprint, shape_of, storage_of
 from ..pytorch.private_api import GraphNode
 from ..pytorch.saves import Saved, affects_gradient, saved_by, slots_that_matter
 from .evidence import Evidence, runs_after_save
@@ -42,10 +35,9 @@ _CHANGE_SHAPE_ONLY = {
 class SilentInspector:
     """Inspects the nodes of one backward pass."""
 
-    def __init__(self, logs: Logs, graph: LoggedGraph, is_first_pass: bool) -> None:
-        self._logs = logs
-        self._graph = graph
-        self._is_first_pass = is_first_pass
+    def __init__(self, logs: Logs, graph: LoggedGraph) -> None:
+        self._logs, self._graph = logs, graph
+        self._is_first_pass = not logs.clock.backward_count
         self._self_updated: list[tuple[SaveRecord, GraphNode]] = []
         self._checkpoints_done: set[Checkpoint] = set()
 
@@ -98,22 +90,17 @@ class SilentInspector:
             if private_api.unpack_error(node, slot) is not None:
                 return None  # PyTorch will say so itself
             # The version has not moved, so these went through another counter.
-            runs = [
-                e
-                if e.concealed
-                else replace(e, concealed="data", via="alias", before=version, after=version)
-                for e in runs
-            ]
+            hide = partial(replace, concealed="data", via="alias", before=version, after=version)
+            runs = [run if run.concealed else hide(run) for run in runs]
         elif runs:
             save.version = min(version, runs[0].before)
-        return Evidence(
-            "silent", node, slot, save, runs or self._unplaced(save), version, unchecked
-        )
+        runs = runs or self._unplaced(save)
+        return Evidence("silent", node, slot, save, runs, version, unchecked)
 
     def _unplaced(self, save: SaveRecord) -> list[WriteRun]:
         """Stand in for a write that shows only in the contents, somewhere after the save."""
-        tick, version = self._logs.clock.tick, save.version
-        run = WriteRun.single(save.counter.id, None, tick, self._logs.clock.step, version, version)
+        logs = self._logs
+        run = logs.new_run(save.counter.id, None, save.version, save.version, logs.clock.tick)
         run.concealed, run.between = "unseen", (save.origin.call_site, None)
         return [run]
 
@@ -153,22 +140,17 @@ class SilentInspector:
 
     def _changed(self, runs: list[WriteRun], tensor: Tensor) -> bool:
         """Tell whether the writes left anything different: a clamp often does not."""
-        storage = storage_of(tensor)
-        if runs and (whole := runs[0].earlier_whole) and storage is not None:
-            now = tensor_at(whole[0], storage)
-            covers_all = whole[0].bytes == range(storage.nbytes())
-            if covers_all and now is not None and fingerprint(now) == whole[1]:
+        fingerprint_at, storage = self._logs.writes.fingerprint_at, storage_of(tensor)
+        if runs and runs[0].earlier_whole and storage is not None:
+            whole, contents = runs[0].earlier_whole
+            if whole.bytes == range(storage.nbytes()) and fingerprint_at(whole) == contents:
                 return False
-        compared: set[Region | None] = set()
-        for run in runs:
-            if run.region in compared:
-                continue  # the first write to a region knows what it held at the save
-            compared.add(run.region)
-            part: Tensor | None = tensor if run.rebound else None
-            if run.region and storage is not None:
-                part = tensor_at(run.region, storage)
-            earlier = run.earlier_contents
-            if earlier is None or part is None or fingerprint(part) != earlier:
+        # The first write to a region knows what it held at the save.
+        for region, run in {run.region: run for run in reversed(runs)}.items():
+            if run.earlier_contents is None:
+                return True
+            now = fingerprint(tensor) if run.rebound else fingerprint_at(region)
+            if now != run.earlier_contents:
                 return True
         return False
 

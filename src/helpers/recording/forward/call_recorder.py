@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
@@ -18,15 +18,13 @@ from ..log.write_log import CounterHistory
 from ..pytorch import calls, private_api
 from ..pytorch.calls import Effect
 from ..pytorch.collectives import is_regathering
-from ..pytorch.memory import Region, fingerprint
 from ..pytorch.private_api import next_sequence_number, version
 from ..user_code.call_sites import CallSite
-from .births import Births
 from .contents import ContentChecker
-from .exchanges import Exchanges, Filled
+from .exchanges import Exchanges
 from .nodes import NodeRecorder
 from .scopes import Scopes
-from .writes import LARGEST_COMPARED_BYTES, Snapshot, WriteRecorder
+from .writes import Snapshot, WriteRecorder
 
 _CHECKED_EFFECTS = (Effect.MAY_WRITE, Effect.NORMALISES, Effect.RECEIVES)
 
@@ -39,21 +37,20 @@ class Call:
     effect: Effect
     args: Sequence[Any]
     kwargs: dict[str, Any]
-    first_sequence_number: int
+    first_sequence_number: int = 0
     name: str = ""
     call_site: CallSite | None = None
     tensors: Sequence[Tensor] = ()
     versions: Sequence[int] = ()
-    snapshots: dict[int, Snapshot] | None = None
-    filled: Filled | None = None
-    previous_home: tuple[CounterHistory, Region | None, int | None] | None = None
+    snapshots: dict[int, Snapshot] = field(default_factory=dict)
+    filled: Sequence[Tensor] = ()  # by a collective
+    previous_home: tuple[CounterHistory, Snapshot] | None = None  # before `.data = other`
 
 
 class CallRecorder:
-    def __init__(self, logs: Logs, births: Births | None = None) -> None:
+    def __init__(self, logs: Logs) -> None:
         self._logs = logs
         self.writes = WriteRecorder(logs)
-        self.births = births or Births(logs)
         self.exchanges = Exchanges(logs, self.writes)
         self.contents = ContentChecker(logs, self.writes)
         self.nodes = NodeRecorder(logs, self.contents)
@@ -80,7 +77,7 @@ class CallRecorder:
         if self.scopes.functions:
             self.scopes.settle(frame)
         self.nodes.surveyor.catch_up()
-        call = Call(function, effect, args, kwargs, 0)
+        call = Call(function, effect, args, kwargs)
         if self.contents.exposed:
             call.call_site = logs.locator.locate(frame, function)
             self.contents.poll(call.call_site)
@@ -89,23 +86,16 @@ class CallRecorder:
             call.tensors = private_api.unbatched(calls.tensors_in([*args, *kwargs.values()]))
             call.versions = [version(tensor) for tensor in call.tensors]
             if calls.writes_first_argument(call.name) or "out" in kwargs:
-                call.snapshots = self.writes.snapshot(call.name, args, kwargs)
+                call.snapshots = self.writes.snapshot_targets(call.name, args, kwargs)
         if effect is Effect.RECEIVES and is_regathering(frame):
             call.tensors = call.versions = ()
         elif effect is Effect.RECEIVES:
             call.filled = self.exchanges.before_collective(call.name, args, kwargs)
-        if effect is Effect.REBINDS and not is_lazy(args[0]):
-            tensor = args[0]
-            earlier = (
-                fingerprint(tensor, LARGEST_COMPARED_BYTES)
-                if logs.clock.last_forward_tick
-                else None
-            )
-            call.previous_home = (
-                logs.writes.counter(tensor),
-                logs.writes.region(tensor),
-                earlier,
-            )
+            # Reading a GPU's tensor would make every collective wait for the device.
+            call.snapshots = {id(one): self.writes.snapshot(one, one.is_cpu) for one in call.filled}
+        elif effect is Effect.REBINDS and not is_lazy(args[0]):
+            snapshot = self.writes.snapshot(args[0], logs.clock.last_forward_tick > 0)
+            call.previous_home = logs.writes.counter(args[0]), snapshot
         call.first_sequence_number = next_sequence_number()
         return call
 
@@ -113,13 +103,13 @@ class CallRecorder:
     def after_call(self, call: Call, result: Any, frame: FrameType) -> None:
         logs = self._logs
         if torch.is_inference_mode_enabled():
-            self.births.note_inference(result, call.args, frame)
+            logs.births.note_inference(result, call.args, frame)
         if call.effect is Effect.EXPANDS:
-            self.births.note_expansion(result, frame)
+            logs.births.note_expansion(result, frame)
         elif call.effect is Effect.ALIASES:
             self._note_alias(call, result)
         elif call.previous_home:
-            self._note_rebinding(call, frame)
+            self.writes.record_rebinding(call.args[0], *call.previous_home, frame)
         bumped = {
             id(tensor): (tensor, before)
             for tensor, before in zip(call.tensors, call.versions, strict=True)
@@ -127,8 +117,7 @@ class CallRecorder:
         }
         hidden, concealment = calls.concealed_targets(call.name, call.args, call.kwargs)
         if call.filled:
-            hidden, concealment = [tensor for tensor, _ in call.filled], "collective"
-            call.snapshots = {id(tensor): snapshot for tensor, snapshot in call.filled}
+            hidden, concealment = list(call.filled), "collective"
         if concealment == "running-statistics" and not hidden:
             logs.trust.statistics_were_saved = True
         made_nodes = next_sequence_number() != call.first_sequence_number
@@ -144,19 +133,13 @@ class CallRecorder:
             origin = logs.nodes.origin(call_site, call.first_sequence_number, call.args)
         else:
             origin = Origin(logs.clock.next_tick(), 0, call_site, logs.clock.step, call_site.hits)
-        written, snapshots = [], call.snapshots or {}
-        for tensor, before in targets:
+        written = []
+        hidden = [tensor for tensor in hidden if id(tensor) not in bumped]
+        for tensor, before in [*targets, *((tensor, version(tensor)) for tensor in hidden)]:
             part = calls.written_part(call.name, tensor, call.args)
-            snapshot = snapshots.get(id(tensor))
+            how = call.snapshots.get(id(tensor)), None if id(tensor) in bumped else concealment
             written.append(
-                self.writes.record(tensor, before, call_site, origin.tick, frame, part, snapshot)
-            )
-        for tensor in (tensor for tensor in hidden if id(tensor) not in bumped):
-            before, snapshot = version(tensor), snapshots.get(id(tensor)) if call.filled else None
-            written.append(
-                self.writes.record(
-                    tensor, before, call_site, origin.tick, frame, None, snapshot, concealment
-                )
+                self.writes.record(tensor, before, call_site, origin.tick, frame, part, *how)
             )
         if logs.trust.deep:
             self.contents.after_call(call_site, wrote=bool(written))
@@ -183,14 +166,9 @@ class CallRecorder:
         elif source.requires_grad:
             write_log.counter(source)  # opened now, while its role can still be told
 
-    def _note_rebinding(self, call: Call, frame: FrameType) -> None:
-        assert call.previous_home is not None
-        write_log, tensor = self._logs.writes, call.args[0]
-        counter, region, earlier = call.previous_home
-        # `p.data -= x` ends by assigning the same memory back.
-        if write_log.region(tensor) != region:
-            call.call_site = call.call_site or self._logs.locator.locate(frame, call.function)
-            self.writes.record_rebinding(tensor, counter, earlier, call.call_site, frame)
+    @harmless
+    def note_inference(self, result: Any, args: Sequence[Any], frame: FrameType) -> None:
+        self._logs.births.note_inference(result, args, frame)
 
     @harmless
     def tag_results(

@@ -98,10 +98,9 @@ class CheckpointScope:
         return save
 
     def close(self) -> None:
-        end = float("inf")
         packed = [save for save in self._packed if save.origin is not UNSEEN]
-        if self._early_stop and packed:
-            end = packed[-1].origin.tick  # recomputation stops at the last save
+        last = packed[-1] if self._early_stop and packed else None  # recomputation stops there
+        end = last.origin.tick if last else float("inf")
         reads = [save for save in self._reads.values() if save.origin.tick < end]
         outside = [save for save in packed if save.counter not in self._made_inside]
         unchecked = self.checkpoint.unchecked
@@ -112,9 +111,7 @@ class CheckpointScope:
                 unchecked.append(save)
         self.checkpoint.self_updated = list(self._self_updated())
         self._logs.trust.doubt()
-        last_write = min(end, self._logs.clock.tick)
-        if self._early_stop and packed and not _saves_its_own_write(packed[-1]):
-            last_write -= 1
+        last_write = end - (not _saves_its_own_write(last)) if last else self._logs.clock.tick
         unchecked += [
             replace(save, last_relevant_tick=last_write)
             for save in packed
@@ -139,8 +136,7 @@ class CheckpointScope:
             counter, region = use.counter, regions.get(use.counter)
             save = SaveRecord(counter, origin, counter.version, counter.shape, region)
             if not use.is_before_update:
-                tensor = write_log.tensor_at(region)
-                save.contents = None if tensor is None else fingerprint(tensor)
+                save.contents = write_log.fingerprint_at(region)
             if use.is_before_update or save.contents is not None:
                 yield save
 

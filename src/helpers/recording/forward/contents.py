@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import weakref
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from ..log.harmless import harmless
 from ..log.logs import Logs
-from ..log.write_log import CounterHistory, WriteRun
+from ..log.write_log import CounterHistory
 from ..pytorch.graph import nodes_since
-from ..pytorch.memory import Region, fingerprint, quick_fingerprint, storage_of, tensor_at
+from ..pytorch.memory import Region, fingerprint, quick_fingerprint, storage_of
 from ..pytorch.private_api import GraphNode, is_tracing
 from ..pytorch.saves import saved_by, slots_that_matter
 from ..user_code.call_sites import CallSite
@@ -25,7 +23,6 @@ _MOST_POLLED_TENSORS = 16
 
 @dataclass(slots=True)
 class _Exposed:
-    storage: weakref.ref[torch.UntypedStorage]
     counter: CounterHistory
     contents: int | None
     size: int
@@ -33,8 +30,7 @@ class _Exposed:
 
 class ContentChecker:
     def __init__(self, logs: Logs, writes: WriteRecorder) -> None:
-        self._logs = logs
-        self._writes = writes
+        self._logs, self._writes = logs, writes
         self.exposed: dict[Region, _Exposed] = {}
         self._last_call_site: CallSite | None = None
         self._next_number = 0  # of the first node that has not been looked at
@@ -62,21 +58,15 @@ class ContentChecker:
         self.watch_if_exposed(tensor)
         return fingerprint(tensor)
 
-    def forget(self) -> None:
-        self.exposed.clear()
-
     def watch_if_exposed(self, tensor: Tensor) -> None:
         # Both `tensor.numpy()` and `torch.from_numpy` leave the storage fixed in size.
-        storage = storage_of(tensor)
+        write_log, storage = self._logs.writes, storage_of(tensor)
         if storage is None or storage.resizable() or tensor.nbytes > _MOST_POLLED_BYTES:
             return
-        region = self._logs.writes.region(tensor)
-        if region is None or region in self.exposed:
+        if (region := write_log.region(tensor)) is None or region in self.exposed:
             return
-        counter = self._logs.writes.counter(tensor)
-        watch = _Exposed(weakref.ref(storage), counter, None, tensor.nbytes)
-        watch.contents = _read(region, watch)
-        self.exposed[region] = watch
+        counter, contents = write_log.counter(tensor), write_log.fingerprint_at(region)
+        self.exposed[region] = _Exposed(counter, contents, tensor.nbytes)
         while len(self.exposed) > _MOST_POLLED_TENSORS or (
             sum(other.size for other in self.exposed.values()) > _MOST_POLLED_BYTES
         ):
@@ -86,26 +76,17 @@ class ContentChecker:
         """Before a call: enter a write for whatever changed since the last call."""
         logs = self._logs
         for region, watch in list(self.exposed.items()):
-            now = _read(region, watch)
-            if now is None:
+            if (now := logs.writes.fingerprint_at(region)) is None:
                 del self.exposed[region]
             elif now != watch.contents:
-                tick, version = logs.clock.next_tick(), watch.counter.version
-                run = WriteRun.single(
-                    watch.counter.id, None, tick, logs.clock.step, version, version
-                )
+                counter = watch.counter
+                run = logs.new_run(counter.id, None, counter.version, counter.version)
                 run.concealed, run.region = "unseen", region
                 run.between = (self._last_call_site, call_site)
-                self._writes.enter(watch.counter, run, None)
+                self._writes.enter(counter, run, None)
                 watch.contents = now
 
     def after_call(self, call_site: CallSite | None, wrote: bool) -> None:
         self._last_call_site = call_site
         for region, watch in self.exposed.items() if wrote else ():
-            watch.contents = _read(region, watch)
-
-
-def _read(region: Region, watch: _Exposed) -> int | None:
-    storage = watch.storage()
-    tensor = None if storage is None else tensor_at(region, storage)
-    return None if tensor is None else fingerprint(tensor)
+            watch.contents = self._logs.writes.fingerprint_at(region)

@@ -14,43 +14,35 @@ from ..log.logs import Logs
 from ..log.write_log import CounterHistory
 from ..pytorch import collectives, private_api
 from ..pytorch.calls import tensors_in
-from ..pytorch.memory import fingerprint
 from ..user_code.call_sites import CallSite
-from .writes import LARGEST_COMPARED_BYTES, Snapshot, WriteRecorder
-
-Filled = list[tuple[Tensor, Snapshot]]
+from .writes import Snapshot, WriteRecorder
 
 
 class Exchanges:
     def __init__(self, logs: Logs, writes: WriteRecorder) -> None:
         self._logs, self._writes = logs, writes
-        self._held_buffers: Filled = []
-        self._broadcast_at: CallSite | None = None
+        self._held_buffers: list[tuple[Tensor, Snapshot]] = []
+        self.broadcast_at: CallSite | None = None
         self._gathered_at: WeakKeyDictionary[object, int] = WeakKeyDictionary()
 
     def before_collective(
         self, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]
-    ) -> Filled:
+    ) -> list[Tensor]:
         """Return the tensors that a collective fills, and that a graph may have saved."""
-        filled = tensors_in(collectives.filled_by(name, arguments, keywords))
-        # Reading a GPU's tensor would make every collective wait for the device.
-        return [(one, self._snapshot(one, one.is_cpu)) for one in filled if self._is_held(one)]
+        return self._held(tensors_in(collectives.filled_by(name, arguments, keywords)))
 
     def before_broadcast(self, buffers: Sequence[Tensor]) -> None:
         """Fingerprint the buffers that a graph holds. After a backward pass, there are none."""
-        self._held_buffers = [(b, self._snapshot(b, True)) for b in buffers if self._is_held(b)]
-
-    def after_broadcast(self, call_site: CallSite) -> None:
-        self._broadcast_at = call_site
+        self._held_buffers = [(one, self._writes.snapshot(one)) for one in self._held(buffers)]
 
     def after_restoring(self, frame: FrameType) -> None:
         """DDP and FSDP2 both put the versions back, whether or not the values are as they were."""
         held, self._held_buffers = self._held_buffers, []
         for buffer, before in held:
-            if self._broadcast_at and before.contents != self._snapshot(buffer, True).contents:
+            if self.broadcast_at and before.contents != self._writes.snapshot(buffer).contents:
                 version, tick = private_api.version(buffer), self._logs.clock.next_tick()
                 self._writes.record(
-                    buffer, version, self._broadcast_at, tick, frame, None, before, "broadcast"
+                    buffer, version, self.broadcast_at, tick, frame, buffer, before, "broadcast"
                 )
         for sharding, shard, whole in private_api.gathered_weights(frame):
             source = self._logs.writes.counter(shard)
@@ -70,15 +62,10 @@ class Exchanges:
             moved = replace(run, counter_id=counter.id, tick=tick, last_tick=tick, via=None)
             moved.before = moved.after = version
             moved.concealed, moved.region, moved.earlier_contents = "gathered", None, None
-            counter.add(moved)
-            if logs.history:
-                logs.history.add_write(moved, counter)
+            logs.add_run(counter, moved)
         if runs and logs.clock.backward_depth:  # else the write to the shard has raised the doubt
             logs.trust.doubt(whole)
 
-    def _is_held(self, tensor: Tensor) -> bool:
-        return self._logs.trust.hooks_were_used or not self._logs.writes.is_unshared(tensor)
-
-    def _snapshot(self, tensor: Tensor, is_compared: bool) -> Snapshot:
-        contents = fingerprint(tensor, LARGEST_COMPARED_BYTES) if is_compared else None
-        return Snapshot(self._logs.writes.region(tensor), contents, None)
+    def _held(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        is_hooked, is_unshared = self._logs.trust.hooks_were_used, self._logs.writes.is_unshared
+        return [tensor for tensor in tensors if is_hooked or not is_unshared(tensor)]

@@ -10,10 +10,9 @@ from torch import Tensor
 
 from ..log.logs import Logs
 from ..log.origins import Origin
-from ..pytorch import private_api
 from ..pytorch.calls import tensors_in
 from ..pytorch.graph import node_of
-from ..pytorch.private_api import GraphNode, sequence_number
+from ..pytorch.private_api import GraphNode, next_sequence_number, sequence_number, view_root
 from ..pytorch.saves import is_opaque
 from .contents import ContentChecker
 from .survey import Surveyor
@@ -28,15 +27,15 @@ class NodeRecorder:
 
     def tag(self, outputs: Sequence[Tensor], origin: Origin, arguments: Sequence[Any]) -> None:
         """Tag the nodes behind a call's outputs."""
-        made = range(origin.first_sequence_number, private_api.next_sequence_number())
+        made = range(origin.first_sequence_number, next_sequence_number())
         for index, tensor in enumerate(outputs):
             # A write to a view puts its node on the base, and the view's own comes after.
-            root = private_api.view_root(tensor)
+            root = view_root(tensor)
             for node in map(node_of, (tensor,) if root is tensor else (root, tensor)):
                 if node is None or sequence_number(node) not in made:
                     continue
                 node.metadata.setdefault(self._logs.nodes.origin_key, origin)
-                if is_opaque(type(node)):
+                if is_opaque(node):
                     used = {id(one): one for one in (*tensors_in(arguments), *outputs)}
                     self._guess_saves(node, origin, list(used.values()))
                 if self._logs.surveys:
@@ -60,7 +59,6 @@ class NodeRecorder:
     def look_into(self, node: GraphNode, origin: Origin) -> None:
         """Show a call's new nodes, from this one down, to the history and to deep mode."""
         if self._logs.trust.deep:
-            self._contents.fingerprint_new(
-                node, origin.first_sequence_number, private_api.next_sequence_number()
-            )
+            first = origin.first_sequence_number
+            self._contents.fingerprint_new(node, first, next_sequence_number())
         self.surveyor.survey(node, origin)

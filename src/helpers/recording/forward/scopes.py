@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
-from torch import Tensor
-
+from ..log.harmless import harmless
 from ..log.logs import Logs
-from ..log.origins import Origin
+from ..log.notes import COMPILE_NOTE
 from ..log.write_log import CounterHistory
 from ..pytorch import calls, private_api
 from ..pytorch.private_api import GraphNode
 from ..pytorch.saves import saved_by
 from ..user_code.call_sites import CallSite, position_of
+from ..user_code.frames import stack_from
 from ..user_code.source import Position
 from .checkpoints import CheckpointScope
 from .nodes import NodeRecorder
@@ -26,8 +25,7 @@ from .writes import WriteRecorder
 @dataclass(eq=False)
 class _FunctionCall:
     context: weakref.ref[GraphNode]
-    frame_id: int  # holding the frame would keep its variables alive
-    position: Position
+    place: tuple[int, Position]  # the frame's id, as holding it would keep its variables alive
     call_site: CallSite
     checkpoint: CheckpointScope | None
     first_tick: int
@@ -36,38 +34,35 @@ class _FunctionCall:
 
 class Scopes:
     def __init__(self, logs: Logs, nodes: NodeRecorder, writes: WriteRecorder) -> None:
-        self._writes = writes
-        self._logs = logs
-        self._nodes = nodes
+        self._logs, self._nodes, self._writes = logs, nodes, writes
         self.functions: list[_FunctionCall] = []
         self.checkpoints: list[CheckpointScope] = []
         self._checkpoints_by_hooks: dict[int, CheckpointScope] = {}
 
+    @harmless
     def enter_function(self, context: GraphNode, frame: FrameType) -> None:
         """Note a Function's new node. `frame` is `apply`, or its caller where `apply` is in C."""
         self.settle(frame.f_back)
-        logs, name = self._logs, private_api.function_of(context).__name__
+        logs, name = self._logs, private_api.function_name(context)
+        if name == "CompiledFunction":
+            logs.notes.add(COMPILE_NOTE)
         checkpoint = None
         if name == "CheckpointFunction":  # the reentrant kind, and its copies in other packages
             name, checkpoint = "checkpoint", CheckpointScope(logs, early_stop=False)
             self.checkpoints.append(checkpoint)
         call_site = logs.locator.locate(frame, name)
-        call = _FunctionCall(
-            weakref.ref(context),
-            id(frame),
-            position_of(frame),
-            call_site,
-            checkpoint,
-            logs.clock.tick,
+        place = id(frame), position_of(frame)
+        self.functions.append(
+            _FunctionCall(weakref.ref(context), place, call_site, checkpoint, logs.clock.tick)
         )
-        self.functions.append(call)
 
-    def mark_dirty(self, context: GraphNode, tensors: Sequence[Tensor]) -> None:
-        for call in self.functions:
-            if call.context() is context:
-                call.dirty = [self._logs.writes.counter(tensor) for tensor in tensors]
-                for counter, tensor in zip(call.dirty, tensors, strict=True):
-                    counter.version = private_api.version(tensor)
+    @harmless
+    def mark_dirty(self, context: GraphNode, frame: FrameType) -> None:
+        for call in (call for call in self.functions if call.context() is context):
+            call.dirty = []  # only the last call counts
+            for tensor in calls.tensors_in(context.dirty_tensors):
+                call.dirty.append(counter := self._logs.writes.counter(tensor))
+                counter.version = private_api.version(tensor)
 
     def settle(self, frame: FrameType | None) -> None:
         """Close the Functions that have returned. A Function saves when its forward ends."""
@@ -98,10 +93,12 @@ class Scopes:
         self.settle(None)
         self.checkpoints.clear()
 
-    def enter_hooks(self, hooks: Any) -> None:
+    @harmless
+    def enter_hooks(self, hooks: Any, frame: FrameType) -> None:
         if id(hooks) not in self._checkpoints_by_hooks and not self._logs.clock.backward_depth:
             self._logs.trust.hooks_were_used = True
 
+    @harmless
     def enter_checkpoint(self, hooks: Any, frame: FrameType) -> None:
         """Note a non-reentrant checkpoint, whose new hooks `frame` is about to enter."""
         logs = self._logs
@@ -109,14 +106,13 @@ class Scopes:
         arguments, early_stop = private_api.checkpoint_arguments(frame)
         scope = CheckpointScope(logs, early_stop)
         call_site = logs.locator.locate(frame, "checkpoint")
-        origin: Origin = logs.nodes.origin(call_site, private_api.next_sequence_number())
-        scope.checkpoint.inputs = [
-            self._logs.record_save(t, origin) for t in calls.tensors_in(arguments)
-        ]
+        origin = logs.nodes.origin(call_site, private_api.next_sequence_number())
+        scope.checkpoint.inputs = [logs.record_save(t, origin) for t in calls.tensors_in(arguments)]
         hooks.pack_hook = scope.watch_packing(hooks.pack_hook)
         self.checkpoints.append(scope)
         self._checkpoints_by_hooks[id(hooks)] = scope
 
+    @harmless
     def exit_hooks(self, hooks: Any, frame: FrameType) -> None:
         self.settle(frame)
         if scope := self._checkpoints_by_hooks.pop(id(hooks), None):
@@ -125,8 +121,5 @@ class Scopes:
 
 
 def _is_running(call: _FunctionCall, frame: FrameType | None) -> bool:
-    while frame is not None:
-        if id(frame) == call.frame_id and position_of(frame) == call.position:
-            return True
-        frame = frame.f_back
-    return False
+    frame_id, position = call.place
+    return any(id(one) == frame_id and position_of(one) == position for one in stack_from(frame))

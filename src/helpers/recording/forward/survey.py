@@ -37,7 +37,7 @@ class Surveyor:
     def _survey_batch(self, batch: CallBatch) -> None:
         if (history := self._logs.history) and not is_tracing():
             with collector_paused():
-                history.last_batch = batch.origins_by_number()
+                history.last_batch = batch.origins_by_number(None)
                 found = self._survey(history, map(node_of, batch.results()), UNSEEN)
             history.lacks_dropped_graphs |= 2 * found < batch.count - _MOST_LOOSE_ENDS
 

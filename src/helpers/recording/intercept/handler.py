@@ -13,13 +13,13 @@ from torch import Tensor
 
 from ...trace import BUFFER_BROADCAST, OptimizerStep
 from ..backward.backward_pass import Request
+from ..backward.incidents import IncidentLog
 from ..backward.passes import Passes
 from ..forward.call_recorder import CallRecorder
 from ..log.harmless import harmless
 from ..log.logs import Logs
-from ..log.notes import COMPILE_NOTE, PROCESS_NOTE, THREAD_NOTE, TRACING_NOTE
+from ..log.notes import PROCESS_NOTE, THREAD_NOTE, TRACING_NOTE
 from ..pytorch import private_api
-from ..pytorch.calls import tensors_in
 from ..user_code.frames import Author
 from .mode import RecordingMode
 
@@ -42,36 +42,31 @@ class _ModeOff:
 
 
 class PatchHandler:
-    def __init__(
-        self, logs: Logs, forward: CallRecorder, passes: Passes, mode: RecordingMode
-    ) -> None:
+    """Owns one thread's mode, scopes and passes. All of a recorder's threads share its records."""
+
+    def __init__(self, logs: Logs, incidents: IncidentLog, is_main: bool = True) -> None:
         self.process = os.getpid()
-        self.thread: int | None = None  # the one being watched, while recording
-        self._logs, self._forward, self._passes, self._mode = logs, forward, passes, mode
+        self._logs = logs
+        self.forward = CallRecorder(logs)
+        self.passes = Passes(logs, self.forward, incidents)
+        self.mode = RecordingMode(logs, self.forward, self.passes, may_batch=is_main)
         self._last_step = (0, 0)
         self._others: dict[int, PatchHandler] = {}  # for the threads that the program started
 
-    def resume(self) -> None:
-        self.thread = threading.get_ident()
-        for one in (self, *list(self._others.values())):
-            one._mode.is_paused = False
-
     def abandon(self) -> None:
-        self.thread = None
-        for one in (self, *list(self._others.values())):
-            one._mode.is_paused = True
+        self._logs.thread = None
 
     def for_this_thread(self) -> PatchHandler | None:
         """Return this handler, or the one that it made for the running thread, if any."""
         thread = threading.get_ident()
-        if thread == self.thread:
+        if thread == self._logs.thread:
             return self
-        if self.thread is None:
+        if self._logs.thread is None:
             return None
         if other := self._others.get(thread):
             return other
         # Off the CPU, backward runs on a thread of the engine's.
-        waiting = [one for one in (self, *list(self._others.values())) if one._passes.running]
+        waiting = [one for one in (self, *list(self._others.values())) if one.passes.running]
         return waiting[0] if len(waiting) == 1 and private_api.running_node() is not None else None
 
     def follows(self, starter: FrameType) -> bool:
@@ -83,18 +78,13 @@ class PatchHandler:
 
     @contextmanager
     def watching_new_thread(self) -> Iterator[None]:
-        """Give the running thread a mode, scopes and passes of its own, over the same records."""
-        logs, thread = self._logs, threading.get_ident()
-        forward = CallRecorder(logs, self._forward.births)
-        passes = Passes(logs, forward, self._passes.incidents)
-        mode = RecordingMode(logs, forward, passes, may_batch=False)
-        self._others[thread] = PatchHandler(logs, forward, passes, mode)
-        mode.is_paused = self.thread is None
-        private_api.insert_mode(mode)
+        thread = threading.get_ident()
+        other = self._others[thread] = PatchHandler(self._logs, self.passes.incidents, False)
+        private_api.insert_mode(other.mode)
         try:
             yield
         finally:
-            private_api.remove_mode(mode)
+            private_api.remove_mode(other.mode)
             del self._others[thread]
 
     def expect_thread(self) -> None:
@@ -106,21 +96,21 @@ class PatchHandler:
 
     @contextmanager
     def _backward_here(self, request: Request, frame: FrameType) -> Iterator[None]:
-        watched = self._passes.begin(request, frame)
+        watched = self.passes.begin(request, frame)
         failure: BaseException | None = None
         # PyTorch took the mode off to call `backward`; hooks and custom backwards need it on.
-        was_on = private_api.remove_mode(self._mode)
+        was_on = private_api.remove_mode(self.mode)
         try:
-            private_api.insert_mode(self._mode)
+            private_api.insert_mode(self.mode)
             yield
         except BaseException as error:
             failure = error
             raise
         finally:
             if not was_on:
-                private_api.remove_mode(self._mode)
+                private_api.remove_mode(self.mode)
             if watched is not None:
-                self._passes.end(watched, failure, frame)
+                self.passes.end(watched, failure, frame)
             del failure  # it would tie this frame, and so the graph, into a cycle
 
     @contextmanager
@@ -129,12 +119,12 @@ class PatchHandler:
         try:
             yield
         except RuntimeError as error:
-            if self.thread is not None:
-                self._passes.explain_unwatched(request, error, frame)
+            if self._logs.thread is not None:
+                self.passes.explain_unwatched(request, error, frame)
             raise
 
     def out_of_sight(self) -> AbstractContextManager[None]:
-        return _ModeOff(self._mode)
+        return _ModeOff(self.mode)
 
     @contextmanager
     def update(
@@ -146,7 +136,8 @@ class PatchHandler:
             try:
                 yield
             except RuntimeError as error:
-                self._passes.refusals.explain_call(error, name, parameters, {}, frame)
+                if self.passes.refusals.explain_call(error, name, parameters, {}, frame):
+                    self.passes.incidents.announce(frame)
                 raise
             if versions is not None:
                 self._after_update(name, parameters, versions, fused, frame)
@@ -154,9 +145,9 @@ class PatchHandler:
     @harmless
     def _before_update(self, name: str, parameters: list[Tensor]) -> list[int]:
         if name == BUFFER_BROADCAST:
-            self._forward.exchanges.before_broadcast(parameters)
-        self._forward.nodes.surveyor.catch_up()
-        self._forward.contents.poll(None)
+            self.forward.exchanges.before_broadcast(parameters)
+        self.forward.nodes.surveyor.catch_up()
+        self.forward.contents.poll(None)
         return [private_api.version(parameter) for parameter in parameters]
 
     @harmless
@@ -170,15 +161,15 @@ class PatchHandler:
     ) -> None:
         call_site = self._logs.locator.locate(frame, name)
         if name == BUFFER_BROADCAST:
-            self._forward.exchanges.after_broadcast(call_site)
-        self._forward.writes.record_update(parameters, versions, fused, call_site, frame)
-        self._forward.contents.after_call(call_site, wrote=True)
-        self._passes.note_writes()
+            self.forward.exchanges.broadcast_at = call_site
+        self.forward.writes.record_update(parameters, versions, fused, call_site, frame)
+        self.forward.contents.after_call(call_site, wrote=True)
+        self.passes.note_writes()
 
     @harmless
     def begin_step(self, optimizer: Any, frame: FrameType) -> None:
         clock, history, locator = self._logs.clock, self._logs.history, self._logs.locator
-        self._forward.scopes.settle(frame)
+        self.forward.scopes.settle(frame)
         call_site = locator.locate(frame, "optimizer")
         clock.note_optimizer_step(call_site)
         # A subclass's `step` may call its parent's, which announces itself again.
@@ -188,33 +179,12 @@ class PatchHandler:
             self._last_step = (id(optimizer), clock.tick)
 
     @harmless
-    def enter_function(self, context: Any, frame: FrameType) -> None:
-        if private_api.function_of(context).__name__ == "CompiledFunction":
-            self._logs.notes.add(COMPILE_NOTE)
-        self._forward.scopes.enter_function(context, frame)
-
-    @harmless
-    def mark_dirty(self, context: Any, tensors: Any) -> None:
-        self._forward.scopes.mark_dirty(context, tensors_in(tensors))
-
-    @harmless
-    def enter_hooks(self, hooks: Any, frame: FrameType) -> None:
-        self._forward.scopes.enter_hooks(hooks)
-
-    @harmless
-    def enter_checkpoint(self, hooks: Any, frame: FrameType) -> None:
-        self._forward.scopes.enter_checkpoint(hooks, frame)
-
-    @harmless
-    def exit_hooks(self, hooks: Any, frame: FrameType) -> None:
-        self._forward.scopes.exit_hooks(hooks, frame)
-
-    @harmless
     def restore_versions(self, keeper: Any, frame: FrameType) -> None:
+        is_users = self._logs.locator.authors[frame.f_code.co_filename] is Author.USER
         for tensor in keeper.tensors:
-            self._forward.writes.record_restoring(tensor, self._is_users(frame))
-        self._forward.exchanges.after_restoring(frame)
-        self._passes.note_writes()
+            self.forward.writes.record_restoring(tensor, is_users)
+        self.forward.exchanges.after_restoring(frame)
+        self.passes.note_writes()
 
     @harmless
     def release_tensors(self) -> None:
@@ -230,6 +200,3 @@ class PatchHandler:
     def note_other_thread(self) -> None:
         self._logs.notes.add(THREAD_NOTE)
         self._logs.nodes.stop_batching()
-
-    def _is_users(self, frame: FrameType) -> bool:
-        return self._logs.locator.authors[frame.f_code.co_filename] is Author.USER

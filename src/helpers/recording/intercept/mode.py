@@ -36,7 +36,6 @@ class RecordingMode(TorchFunctionMode):
         self, logs: Logs, forward: CallRecorder, passes: Passes, may_batch: bool = True
     ) -> None:
         super().__init__()
-        self.is_paused = True
         self._may_batch = may_batch  # a batch holds the sequence numbers of one thread
         self._logs, self._forward, self._passes = logs, forward, passes
         self._locate = logs.locator.locate
@@ -61,7 +60,7 @@ class RecordingMode(TorchFunctionMode):
             effect, kwargs = _classify(func, args, kwargs, _getframe(1))
         logs, forward = self._logs, self._forward
         try:
-            if effect is _NONE or self.is_paused:
+            if effect is _NONE or logs.thread is None:
                 return func(*args, **kwargs) if kwargs else func(*args)
             # Most calls spoil nothing, and need no more than a line in the log.
             writes = False
@@ -88,13 +87,15 @@ class RecordingMode(TorchFunctionMode):
             first = next_sequence_number()
             output = result = func(*args, **kwargs) if kwargs else func(*args)
         except RuntimeError as error:
-            if not self.is_paused and not is_backward(func):  # a pass explains its own errors
-                self._passes.refusals.explain_call(error, func, args, kwargs, _getframe(1))
+            passes = self._passes
+            is_ours = logs.thread and not is_backward(func)  # a pass explains its own errors
+            if is_ours and passes.refusals.explain_call(error, func, args, kwargs, _getframe(1)):
+                passes.incidents.announce(_getframe(1))
             raise
 
         if (end := next_sequence_number()) == first:
             if is_inference_mode_enabled():
-                forward.births.note_inference(result, args, _getframe(1))
+                forward.note_inference(result, args, _getframe(1))
             return result
         if type(result) is tuple and len(result) == 2 and result[1] is None:
             output = result[0]  # attention, without its weights

@@ -42,27 +42,27 @@ PATCHES = (
     ),
     Patch(
         [(private_api.CONTEXT_CLASS, "__init__")],
-        announcing("enter_function"),
+        announcing("forward.scopes.enter_function"),
         "No mode sees `Function.apply`.",
     ),
     Patch(
         [(FunctionCtx, "mark_dirty")],
-        wrappers.around_mark_dirty,
+        announcing("forward.scopes.mark_dirty"),
         "It raises a version after `forward` has returned.",
     ),
     Patch(
         [(private_api.CHECKPOINT_HOOKS_CLASS, "__init__")],
-        announcing("enter_checkpoint"),
+        announcing("forward.scopes.enter_checkpoint"),
         "A checkpoint's function runs again in backward, with no version check.",
     ),
     Patch(
         [(saved_tensors_hooks, "__enter__")],
-        announcing("enter_hooks"),
+        announcing("forward.scopes.enter_hooks"),
         "Saved-tensor hooks turn the version check off.",
     ),
     Patch(
         [(saved_tensors_hooks, "__exit__")],
-        announcing("exit_hooks"),
+        announcing("forward.scopes.exit_hooks"),
         "A checkpoint ends when its hooks do.",
     ),
     Patch(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
@@ -43,13 +44,15 @@ def _call_within(
         return _call_within(scopes[:-1], function, args, kwargs)
 
 
-def announcing(event: str) -> Callable[[Function], Function]:
+def announcing(listener: str) -> Callable[[Function], Function]:
+    """After a method has run, give its object and its caller to a method of each handler."""
+
     def wrapper(original: Function) -> Function:
         def announce(self: Any, *args: Any, **kwargs: Any) -> Any:
             result = original(self, *args, **kwargs)
             if not is_dynamo_compiling():
                 for handler in _here():
-                    getattr(handler, event)(self, sys._getframe(1))
+                    attrgetter(listener)(handler)(self, sys._getframe(1))
             return result
 
         return announce
@@ -73,16 +76,6 @@ def around_thread_start(original: Function) -> Function:
         return original(thread)
 
     return start
-
-
-def around_mark_dirty(original: Function) -> Function:
-    def mark_dirty(context: Any, *tensors: Any) -> Any:
-        if not is_dynamo_compiling():
-            for handler in _here():
-                handler.mark_dirty(context, tensors)
-        return original(context, *tensors)
-
-    return mark_dirty
 
 
 def around_engine(original: Function) -> Function:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -14,13 +14,13 @@ from torch import Tensor
 from ...collector import collector_paused
 from ...trace import Backward, Counter, Node, OptimizerStep, Save, Trace, Unchecked
 from ..pytorch import private_api
-from ..pytorch.graph import engine_order, leaf_of
+from ..pytorch.graph import engine_order, leaf_of, node_of
 from ..pytorch.memory import shape_of
 from ..pytorch.messages import parse_stale
 from ..pytorch.private_api import GraphNode
 from ..pytorch.saves import saved_by
-from ..user_code.call_sites import CallSite, Locator
-from . import describe
+from ..user_code.call_sites import CallSite
+from .describe import Describer
 from .node_log import NodeLog
 from .origins import Origin
 from .save_record import SaveRecord
@@ -69,19 +69,19 @@ class _NodeRecord:
             yield Save(self.tick, self.id, slot, counter.id, *rest)
 
 
-class _WriteRecord(NamedTuple):
+class WriteRecord(NamedTuple):
     run: WriteRun
     counter: CounterHistory
 
 
-_Event = _NodeRecord | _WriteRecord | Backward | OptimizerStep
+_Event = _NodeRecord | WriteRecord | Backward | OptimizerStep
 
 
 class History:
-    def __init__(self, nodes: NodeLog, writes: WriteLog, locator: Locator) -> None:
-        self._nodes, self._writes, self._locator = nodes, writes, locator
+    def __init__(self, nodes: NodeLog, writes: WriteLog, describe: Describer) -> None:
+        self._nodes, self._writes, self._describe = nodes, writes, describe
         self._events: deque[_Event] = deque(maxlen=HISTORY_LIMIT)
-        self._pinned: dict[tuple[int, int], _Event] = {}
+        self._pinned: dict[object, _Event] = {}
         self._total = 0
         self.record_key = f"{nodes.id_key}.record.{next(_history_numbers)}"
         self.last_batch: dict[int, Origin] = {}  # its calls, by their nodes' sequence numbers
@@ -91,9 +91,6 @@ class History:
     def add(self, event: _Event) -> None:
         self._events.append(event)
         self._total += 1
-
-    def add_write(self, run: WriteRun, counter: CounterHistory) -> None:
-        self.add(_WriteRecord(run, counter))
 
     def add_whole_pass(self, backward: Backward) -> None:
         """Add a pass that ran its whole graph, whose order can be worked out later."""
@@ -131,7 +128,10 @@ class History:
     ) -> tuple[Any, ...]:
         counter, version = self._writes.counter(tensor), private_api.version(tensor)
         if not counter.last_save_tick and counter.role != "parameter":
-            self._note_maker(counter, node if slot.startswith("result") else None, tensor)
+            counter.note_saved_as(slot)
+            # The variable that the tensor went to may be gone by the end, but its line names it.
+            maker = node if slot.startswith("result") else node_of(private_api.view_root(tensor))
+            counter.made_by = maker.metadata.get(self._nodes.id_key) if maker else None
         # It may be stale already: written unseen since the save, or within the saving call.
         is_late = version > 0 and (
             not counter.last_save_tick
@@ -144,13 +144,6 @@ class History:
             if stale and stale.current_version == version:
                 version = stale.saved_version
         return slot, counter, shape_of(tensor), version, unchecked
-
-    def _note_maker(self, counter: CounterHistory, maker: GraphNode, tensor: Tensor) -> None:
-        """The variable that a tensor went to may be gone by the end, but its line names it."""
-        if maker is not None and counter.role == "input":
-            counter.role = "activation"  # a saved output is stored without its history
-        maker = maker or private_api.view_root(tensor).grad_fn
-        counter.made_by = maker.metadata.get(self._nodes.id_key) if maker else None
 
     def add_output(
         self, node: GraphNode, tensor: Tensor, origin: Origin, index: int, count: int
@@ -168,23 +161,19 @@ class History:
         if record and save.counter not in record.counters:
             record.saves += (slot, save.counter, save.shape, save.version, unchecked)
 
-    def pin(
-        self, nodes: Iterable[GraphNode], writes: Iterable[tuple[WriteRun, CounterHistory]] = ()
-    ) -> None:
+    def pin(self, nodes: Iterable[GraphNode], writes: Iterable[WriteRecord] = ()) -> None:
         """Keep what explains an incident, however much happens before or after it."""
-        for node in nodes:
-            record = node.metadata.get(self.record_key)
-            if record is not None and len(self._pinned) < HISTORY_LIMIT:
-                self._pinned[record.id, 0] = record
-        for run, counter in writes:
-            self._pinned[-run.tick, counter.id] = _WriteRecord(run, counter)
+        records = (node.metadata.get(self.record_key) for node in nodes)
+        kept = filter(None, records) if len(self._pinned) < HISTORY_LIMIT else ()
+        self._pinned |= {_identity(one): one for one in (*kept, *writes)}
 
     @collector_paused()
     def fill(self, trace: Trace) -> Trace:
         """Return the trace with the history added."""
         events = list(self._events)
         if dropped := self._total - len(events):
-            events = self._with_pinned(events, trace)
+            passes = [incident.backward for incident in trace.incidents if incident.backward]
+            events = _with_missing(events, [*self._pinned.values(), *passes])
             note = (
                 f"The history is limited to {HISTORY_LIMIT:,} events, so the earliest {dropped:,} "
                 "were dropped, except those that explain a finding."
@@ -194,33 +183,22 @@ class History:
             note = "A long loop dropped graphs without using them. The history has only the first."
             trace = replace(trace, notes=(*trace.notes, note))
         if self.has_gaps:
-            events += _writes_in_gaps(events)
-        return self._describe(events, trace)
+            events = _with_missing(events, _writes_since_saves(events))
+        return self._with_events(events, trace)
 
-    def _with_pinned(self, events: list[_Event], trace: Trace) -> list[_Event]:
-        present = {(event.id, 0) for event in events if isinstance(event, _NodeRecord)}
-        present |= {(-e.run.tick, e.counter.id) for e in events if isinstance(e, _WriteRecord)}
-        ticks = {event.tick for event in events if isinstance(event, Backward)}
-        passes = {i.backward.tick: i.backward for i in trace.incidents if i.backward}
-        return [
-            *(event for key, event in self._pinned.items() if key not in present),
-            *(backward for tick, backward in passes.items() if tick not in ticks),
-            *events,
-        ]
-
-    def _describe(self, events: list[_Event], trace: Trace) -> Trace:
-        locator = self._locator
+    def _with_events(self, events: list[_Event], trace: Trace) -> Trace:
+        describe = self._describe
         records = sorted((e for e in events if isinstance(e, _NodeRecord)), key=_node_order)
-        writes = [event for event in events if isinstance(event, _WriteRecord)]
+        writes = [event for event in events if isinstance(event, WriteRecord)]
         histories = {counter for record in records for counter in record.counters}
         histories |= {record.leaf for record in records if record.leaf}
         histories |= {write.counter for write in writes}
-        name_of = cache(partial(describe.output_name, locator))
+        name_of = cache(describe.output_name)
         names = {
             r.id: name_of(r.call_site, r.output_index, r.outputs) for r in records if r.outputs
         }
         counters = {
-            counter.id: describe.counter(locator, counter, names.get(counter.made_by or 0))
+            counter.id: describe.counter(counter, names.get(counter.made_by or 0))
             for counter in sorted(histories, key=lambda counter: counter.id)
         }
         written = {write.counter.id for write in writes}
@@ -228,14 +206,13 @@ class History:
         counters |= {incident.counter.id: incident.counter for incident in trace.incidents}
         nodes, saves = {}, []
         for record in records:
-            tick = record.tick
             name = counters[record.leaf.id].name if record.leaf else names.get(record.id)
             nodes[record.id] = Node(
-                record.id, record.kind.__name__, tick, record.inputs, name, record.shape
+                record.id, record.kind.__name__, record.tick, record.inputs, name, record.shape
             )
             saves += [save for save in record.described_saves() if save.counter in counters]
         origins = {record.tick: record for record in records}
-        operations = (describe.operation(locator, one.origin) for one in origins.values())
+        operations = (describe.operation(one.origin) for one in origins.values())
         runs = sorted((write.run for write in writes), key=lambda run: run.tick)
         by_id = {record.id: record for record in records}
         passes = (_ordered(event, by_id) for event in events if isinstance(event, Backward))
@@ -244,7 +221,7 @@ class History:
             operations=tuple(operation for operation in operations if operation),
             nodes=nodes,
             saves=tuple(saves),
-            writes=tuple(describe.write(locator, run) for run in runs),
+            writes=tuple(describe.write(run) for run in runs),
             optimizer_steps=tuple(event for event in events if isinstance(event, OptimizerStep)),
             backwards=tuple(sorted(passes, key=lambda backward: backward.tick)),
             counters=counters,
@@ -263,20 +240,24 @@ def _ordered(backward: Backward, records: dict[int, _NodeRecord]) -> Backward:
     return replace(backward, visited=tuple(order))
 
 
-def _writes_in_gaps(events: list[_Event]) -> list[_WriteRecord]:
-    """Return the writes to saved tensors that were made while no history was kept."""
-    present = {(e.run.tick, e.counter) for e in events if isinstance(e, _WriteRecord)}
-    first_saves: dict[CounterHistory, int] = {}
-    for record in (event for event in events if isinstance(event, _NodeRecord)):
-        for counter in record.counters:
-            tick = record.tick
-            first_saves[counter] = min(tick, first_saves.get(counter, tick))
-    return [
-        _WriteRecord(run, counter)
-        for counter, tick in first_saves.items()
-        for run in counter.runs()
-        if run.last_tick >= tick and (run.tick, counter) not in present
-    ]
+def _identity(event: _Event) -> object:
+    """Return what an event shares with its copies, such as a run of writes that was cut short."""
+    if isinstance(event, WriteRecord):
+        return event.run.tick, event.counter
+    return event if isinstance(event, _NodeRecord) else event.tick
+
+
+def _with_missing(events: list[_Event], others: Iterable[_Event]) -> list[_Event]:
+    present, offered = set(map(_identity, events)), {_identity(one): one for one in others}
+    return events + [one for key, one in offered.items() if key not in present]
+
+
+def _writes_since_saves(events: list[_Event]) -> Iterator[WriteRecord]:
+    """Yield the writes to saved tensors, those made while no history was kept included."""
+    records = sorted((e for e in events if isinstance(e, _NodeRecord)), key=_node_order)
+    first_saves = {counter: one.tick for one in reversed(records) for counter in one.counters}
+    for counter, tick in first_saves.items():
+        yield from (WriteRecord(run, counter) for run in counter.runs() if run.last_tick >= tick)
 
 
 def _node_order(record: _NodeRecord) -> tuple[int, int]:

@@ -9,15 +9,17 @@ from torch import Tensor
 
 from ..pytorch.memory import shape_of
 from ..pytorch.private_api import version
-from ..user_code.call_sites import Locator
+from ..user_code.call_sites import CallSite, Locator
+from .births import Births
 from .clock import Clock
-from .history import History
+from .describe import Describer
+from .history import History, WriteRecord
 from .node_log import NodeLog
 from .notes import Notes
 from .origins import Origin
 from .save_record import SaveRecord
 from .trust import Trust
-from .write_log import WriteLog
+from .write_log import CounterHistory, WriteLog, WriteRun
 
 
 class Logs:
@@ -28,29 +30,25 @@ class Logs:
         self.nodes = NodeLog(self.clock)
         self.writes = WriteLog()
         self.locator = Locator(own_paths, self.writes.take_names)
+        self.births = Births(self.locator)
+        self.describe = Describer(self.locator, self.clock)
+        self.thread: int | None = None  # the one that started the recorder, while it runs
         self.lock: RLock | None = None  # from when a second thread is watched
         self.history: History | None = None  # while it is switched on
         self._kept_history: History | None = None
         self.surveys = False  # whether each node is looked into as it is made
 
-    def set_deep(self, is_on: bool) -> None:
-        self.trust.deep = is_on
-        self.surveys = is_on or self.history is not None
-
-    def set_history(self, is_on: bool) -> None:
-        if is_on and self.history is None:
+    def configure(self, deep: bool, history: bool, forget: bool) -> None:
+        if forget:
+            self.history = self._kept_history = None
+        if history and self.history is None:
             self._kept_history = self._kept_history or History(
-                self.nodes, self.writes, self.locator
+                self.nodes, self.writes, self.describe
             )
             self._kept_history.has_gaps = self.clock.tick > 0
-        self.history = self._kept_history if is_on else None
-        self.locator.finds_every_module = is_on
-        self.surveys = is_on or self.trust.deep
-
-    def forget_history(self) -> None:
-        is_on = self.history is not None
-        self.history = self._kept_history = None
-        self.set_history(is_on)
+        self.history = self._kept_history if history else None
+        self.locator.finds_every_module = history
+        self.trust.deep, self.surveys = deep, deep or history
 
     def release_tensors(self) -> None:
         """Drop every weak reference to a tensor, as `swap_tensors` refuses one that has any."""
@@ -61,3 +59,16 @@ class Logs:
         """Describe a tensor that backward will use, but that its node does not show."""
         counter, region = self.writes.counter(tensor), self.writes.region(tensor)
         return SaveRecord(counter, origin, version(tensor), shape_of(tensor), region)
+
+    def new_run(
+        self, counter_id: int, call_site: CallSite | None, before: int, after: int, tick: int = 0
+    ) -> WriteRun:
+        """Describe one write on the call site's current pass, at a tick of its own by default."""
+        tick, step = tick or self.clock.next_tick(), self.clock.step
+        number = call_site.hits if call_site else 1
+        return WriteRun(counter_id, call_site, tick, tick, step, number, number, before, after)
+
+    def add_run(self, counter: CounterHistory, run: WriteRun) -> None:
+        counter.add(run)
+        if self.history:
+            self.history.add(WriteRecord(run, counter))

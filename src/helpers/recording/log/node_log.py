@@ -16,7 +16,7 @@ from ..pytorch.graph import Graph
 from ..pytorch.private_api import GraphNode, next_sequence_number, sequence_number
 from ..user_code.call_sites import CallSite
 from .clock import Clock
-from .origins import BATCH_LENGTH, UNSEEN, BatchIndex, CallBatch, GraphLifetime, Origin
+from .origins import BATCH_LENGTH, UNSEEN, CallBatch, GraphLifetime, Origin
 
 _recorder_numbers = count()
 
@@ -120,8 +120,10 @@ class LoggedGraph(Graph):
         self._log.close_batch()
         origin_key, batches_key = self._log.origin_key, self._log.batches_key
         tags = {node: tag for node in self.edges if (tag := node.metadata.get(origin_key))}
-        batches = [batch for node in self.edges for batch in node.metadata.get(batches_key, ())]
-        index = BatchIndex(batches + [tag.batch for tag in tags.values() if tag.batch])
+        batches = {batch for node in self.edges for batch in node.metadata.get(batches_key, ())}
+        batched: dict[int, Origin] = {}
+        for batch in batches | {tag.batch for tag in tags.values() if tag.batch}:
+            batched |= batch.origins_by_number(batch.lifetime)
         # Tags come first: a node made on the engine's thread may have any batch's number.
         pending = [node for node, tag in tags.items() if tag is not UNSEEN]
         while pending:
@@ -131,4 +133,4 @@ class LoggedGraph(Graph):
                 if child not in tags and sequence_number(child) in made:
                     tags[child] = tags[node]
                     pending.append(child)
-        return {node: tags.get(node) or index.origin(sequence_number(node)) for node in self.edges}
+        return {n: tags.get(n) or batched.get(sequence_number(n), UNSEEN) for n in self.edges}

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from operator import call, is_not
@@ -71,12 +70,12 @@ class CallBatch:
         """Yield the results that are still alive."""
         return filter(_is_alive, map(call, self.calls[_FIELDS - 1 :: _FIELDS]))
 
-    def origins_by_number(self) -> dict[int, Origin]:
+    def origins_by_number(self, lifetime: GraphLifetime | None) -> dict[int, Origin]:
         calls = zip(*[iter(self.calls)] * _FIELDS, strict=True)
         return {
             number: origin
             for first, end, tick, call_site, pass_number, _ in calls
-            for origin in [Origin(tick, first, call_site, self.step, pass_number)]
+            for origin in [Origin(tick, first, call_site, self.step, pass_number, lifetime, end)]
             for number in range(first, end)
         }
 
@@ -94,21 +93,3 @@ class CallBatch:
                     # The first batch is the node's own. A loop's views of it would add the rest.
                     node.metadata[key] = (*node.metadata.get(key, ())[:1], self)
         self.calls[_FIELDS - 1 :: _FIELDS] = [None] * self.count
-
-
-class BatchIndex:
-    def __init__(self, batches: Iterable[CallBatch]) -> None:
-        self._calls = sorted(
-            ((batch, at) for batch in set(batches) for at in range(0, len(batch.calls), _FIELDS)),
-            key=lambda place: place[0].calls[place[1]],
-        )
-        self._firsts = [batch.calls[at] for batch, at in self._calls]
-
-    def origin(self, sequence_number: int) -> Origin:
-        if not (position := bisect_right(self._firsts, sequence_number)):
-            return UNSEEN
-        batch, at = self._calls[position - 1]
-        first, end, tick, call_site, pass_number, _ = batch.calls[at : at + _FIELDS]
-        if sequence_number >= end:
-            return UNSEEN
-        return Origin(tick, first, call_site, batch.step, pass_number, batch.lifetime, end)

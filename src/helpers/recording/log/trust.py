@@ -17,13 +17,10 @@ class Trust:
         # Nodes made since the last write that could escape the check need no inspection. This is
         # a tick because sequence numbers count per thread, and on a GPU hooks run on another.
         self.trusted_from = 0
-        self.suspects: list[Tensor] | None = None  # collected for a backward pass that is running
+        self.suspects: list[Tensor] = []  # written while a backward pass is running
 
     def doubt(self, written: Tensor | None = None) -> None:
         """Stop trusting the nodes made so far."""
         self.trusted_from = self._clock.last_forward_tick + 1
-        if written is not None and self.suspects is not None:
+        if written is not None and self._clock.backward_depth:
             self.suspects.append(written)
-
-    def collect_suspects(self, is_on: bool) -> None:
-        self.suspects = [] if is_on else None

@@ -12,8 +12,8 @@ from typing import Any, Literal
 from torch import Tensor, nn
 
 from ...trace import Backward, Concealment, Role
-from ..pytorch import private_api
-from ..pytorch.memory import Region, inner_storage_of, shape_of, storage_of, tensor_at
+from ..pytorch.memory import Region, fingerprint, inner_storage_of, shape_of, storage_of, tensor_at
+from ..pytorch.private_api import is_sole_holder, is_tracing, unobserved, version, view_root
 from ..user_code.call_sites import CallSite
 from ..user_code.source import Position
 from ..user_code.variables import Variable
@@ -48,20 +48,6 @@ class WriteRun:
     rebound: int | None = None  # the identity of the tensor, for `tensor.data = other`
     between: tuple[CallSite | None, CallSite | None] | None = None
 
-    @classmethod
-    def single(
-        cls,
-        counter_id: int,
-        call_site: CallSite | None,
-        tick: int,
-        step: int,
-        before: int,
-        after: int,
-    ) -> WriteRun:
-        """One write, on the call site's current pass."""
-        number = call_site.hits if call_site else 1
-        return cls(counter_id, call_site, tick, tick, step, number, number, before, after)
-
     def extend(self, later: WriteRun) -> None:
         self.last_tick, self.last_pass_number = later.last_tick, later.last_pass_number
         self.after = later.after
@@ -87,6 +73,10 @@ class CounterHistory:
     last_save_tick: int = 0  # known only with history
     unchecked: bool = False  # whether some write to it could escape PyTorch's check
     made_by: int | None = None  # the id of the node behind it, known only with history
+
+    def note_saved_as(self, slot: str) -> None:
+        if self.role == "input" and slot.startswith("result"):
+            self.role = "activation"  # a saved output is stored without its history
 
     def add(self, run: WriteRun) -> None:
         recent = self.recent = self.recent if isinstance(self.recent, list) else []
@@ -141,7 +131,7 @@ class WriteLog:
     def counter(self, tensor: Tensor) -> CounterHistory:
         owner = _owner(tensor)
         holding = self._holdings.get(id(owner)) or self._open(owner, tensor)
-        root = private_api.view_root(tensor)
+        root = view_root(tensor)
         if owner is root:
             return holding.counter
         if issubclass(type(root), nn.Parameter) and root.nbytes < owner.nbytes():
@@ -168,7 +158,7 @@ class WriteLog:
     def is_unshared(self, tensor: Tensor) -> bool:
         """Tell whether nothing but the program's own variables could notice a write."""
         storage = storage_of(tensor)
-        if storage is None or not private_api.is_sole_holder(tensor, storage):
+        if storage is None or not is_sole_holder(tensor, storage):
             return False
         holding = self._holdings.get(id(storage))
         return holding is None or not holding.counter.unchecked
@@ -182,7 +172,7 @@ class WriteLog:
         if counter.recent or storage_of(saved) is not None:
             return counter
         candidates = [*self._released, *(holding.counter for holding in self._without_storage())]
-        wanted = (counter.shape, private_api.version(saved))
+        wanted = (counter.shape, version(saved))
         twins = {one for one in candidates if one.recent and (one.shape, one.version) == wanted}
         return twins.pop() if len(twins) == 1 else counter
 
@@ -210,6 +200,10 @@ class WriteLog:
             return None if storage is None else tensor_at(region, storage)
         return None
 
+    def fingerprint_at(self, region: Region | None) -> int | None:
+        tensor = self.tensor_at(region)
+        return None if tensor is None else fingerprint(tensor)
+
     def follow(self, tensor: Tensor, counter: CounterHistory) -> CounterHistory:
         """Keep a tensor's counter after it has moved to another storage; return the one in use."""
         owner = _owner(tensor)
@@ -223,25 +217,25 @@ class WriteLog:
         return current
 
     def is_data_alias(self, tensor: Tensor) -> bool:
-        return id(private_api.view_root(tensor)) in self.data_aliases
+        return id(view_root(tensor)) in self.data_aliases
 
     def take_names(self, variables: list[Variable]) -> None:
         """Name the counters of the variables' tensors, and open one for each that a module has."""
-        if private_api.is_tracing():
+        if is_tracing():
             return
         tensors = [variable for variable in variables if isinstance(variable.value, Tensor)]
-        with private_api.unobserved():
+        with unobserved():
             tensors += [
                 Variable(f"{one.name}.grad", one.value.grad, one.depth + 1, False)
                 for one in tensors
-                if private_api.view_root(one.value) is one.value and one.value.is_leaf
+                if view_root(one.value) is one.value and one.value.is_leaf
                 if one.value.grad is not None
             ]
             for variable in sorted(tensors, key=self._naming_rank):
                 tensor = variable.value
                 if nn.parameter.is_lazy(tensor):
                     continue
-                lasting = variable.on_module and private_api.view_root(tensor).is_leaf
+                lasting = _is_lasting(variable)
                 counter = self.counter(tensor) if lasting else self.known_counter(tensor)
                 if counter is None:
                     continue
@@ -256,35 +250,31 @@ class WriteLog:
 
     def _naming_rank(self, variable: Variable) -> tuple[bool, ...]:
         tensor = variable.value
-        is_alias = private_api.view_root(tensor) is not tensor or self.is_data_alias(tensor)
-        is_parameter = isinstance(tensor, nn.Parameter)
-        return (
-            not is_parameter,
-            is_alias,
-            not (variable.on_module and private_api.view_root(tensor).is_leaf),
-        )
+        is_alias = view_root(tensor) is not tensor or self.is_data_alias(tensor)
+        return not isinstance(tensor, nn.Parameter), is_alias, not _is_lasting(variable)
 
     def _open(self, owner: Any, tensor: Tensor) -> _Holding:
         holding = self._holdings[id(owner)] = _Holding(owner, self._forget)
         holding.key, holding.parts = id(owner), None
-        holding.counter = self._new_counter(private_api.view_root(tensor))
+        holding.counter = self._new_counter(view_root(tensor))
         holding.serial = holding.counter.id
         return holding
 
     def _new_counter(self, root: Tensor) -> CounterHistory:
-        role: Role = "input"
+        role: Role = "parameter" if issubclass(type(root), nn.Parameter) else "input"
         if root.requires_grad:
             role = "parameter" if root.is_leaf else "activation"
-        elif issubclass(type(root), nn.Parameter):
-            role = "parameter"
-        shape = shape_of(root)
-        return CounterHistory(next(self._numbers), shape, role, private_api.version(root))
+        return CounterHistory(next(self._numbers), shape_of(root), role, version(root))
+
+
+def _is_lasting(variable: Variable) -> bool:
+    return variable.on_module and view_root(variable.value).is_leaf
 
 
 def _owner(tensor: Tensor) -> Any:
     if (storage := storage_of(tensor)) is None:
         storage = inner_storage_of(tensor)
-    return private_api.view_root(tensor) if storage is None else storage
+    return view_root(tensor) if storage is None else storage
 
 
 def _region(holding: _Holding, tensor: Tensor) -> Region:

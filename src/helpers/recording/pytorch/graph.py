@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections import deque
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import count
@@ -77,31 +77,20 @@ class Graph:
                 parents[child].append(node)
         return parents
 
-    def above(self, targets: Iterable[GraphNode]) -> set[GraphNode]:
+    def above(self, targets: Iterable[GraphNode]) -> Collection[GraphNode]:
         """Return the targets, and every node from which backward reaches one."""
-        found = set(targets)
-        pending = list(found)
-        while pending:
-            for parent in self.parents[pending.pop()]:
-                if parent not in found:
-                    found.add(parent)
-                    pending.append(parent)
-        return found
+        return reach(targets, self.parents.__getitem__)
 
     def path_to(self, target: GraphNode) -> list[GraphNode]:
         """Return the nodes on a shortest path from a root down to the target."""
-        came_from: dict[GraphNode, GraphNode] = dict.fromkeys(self.roots)
-        pending = deque(self.roots)
-        while pending and target not in came_from:
-            node = pending.popleft()
-            for child in self.children(node):
-                if child not in came_from:
-                    came_from[child] = node
-                    pending.append(child)
         path = [target]
-        while came_from.get(path[-1]) is not None:
-            path.append(came_from[path[-1]])
+        while (parent := self._reached_from.get(path[-1])) is not None:
+            path.append(parent)
         return path[::-1]
+
+    @cached_property
+    def _reached_from(self) -> dict[GraphNode, GraphNode]:
+        return reach(self.roots, self.children)
 
     @cached_property
     def order(self) -> list[GraphNode]:
@@ -110,19 +99,27 @@ class Graph:
         return [node for node in order if node in self.running]
 
 
+def reach(
+    starts: Iterable[_Node], neighbours: Callable[[_Node], Iterable[_Node]]
+) -> dict[_Node, _Node | None]:
+    """Walk breadth first, and map each node found to the one that it was reached from."""
+    came_from: dict[_Node, _Node | None] = dict.fromkeys(starts)
+    pending = list(came_from)
+    for node in pending:  # it grows as neighbours turn up
+        for other in neighbours(node):
+            if other not in came_from:
+                came_from[other] = node
+                pending.append(other)
+    return came_from
+
+
 def engine_order(
     roots: Sequence[_Node],
     children: Callable[[_Node], Sequence[_Node]],
     number: Callable[[_Node], int],
 ) -> Iterator[_Node]:
     """Yield a graph's nodes as the engine takes them: of those that are ready, the newest."""
-    waiting = dict.fromkeys(roots, 0)
-    pending = list(waiting)
-    for node in pending:  # it grows as children turn up
-        for child in children(node):
-            if child not in waiting:
-                pending.append(child)
-            waiting[child] = waiting.get(child, 0) + 1
+    waiting = Counter(child for node in reach(roots, children) for child in children(node))
     starts = (node for node in dict.fromkeys(roots) if not waiting[node])
     ready = [(-number(node), -index, node) for index, node in enumerate(starts, 1)]
     heapq.heapify(ready)
@@ -175,9 +172,7 @@ def nodes_since(starts: Sequence[GraphNode], lowest: int) -> list[GraphNode]:
 def mark_unmarked(starts: Iterable[GraphNode], key: str, mark: object) -> None:
     """Mark the nodes from `starts` down that lack a metadata key."""
     pending = list(starts)
-    while pending:
-        node = pending.pop()
+    for node in pending:  # it grows as children turn up
         if node is not None and key not in (metadata := node.metadata):
             metadata[key] = mark
-            for child, _ in node.next_functions:
-                pending.append(child)
+            pending += [child for child, _ in node.next_functions]

@@ -71,10 +71,8 @@ def is_expanded(tensor: Tensor) -> bool:
 
 def overlap(first: Region, second: Region) -> bool:
     """Tell whether two regions share an element, so that two columns of a matrix do not."""
-    start, stop = (
-        max(first.bytes.start, second.bytes.start),
-        min(first.bytes.stop, second.bytes.stop),
-    )
+    ours, theirs = first.bytes, second.bytes
+    start, stop = max(ours.start, theirs.start), min(ours.stop, theirs.stop)
     if first.storage != second.storage or start >= stop:
         return False
     origin = min(first.offset, second.offset)
@@ -110,9 +108,7 @@ def fingerprint(tensor: Tensor, largest: int | None = None) -> int | None:
         if tensor.is_meta or tensor.is_quantized:
             return None
         tensor = tensor.detach().cpu().contiguous()
-    if not (address := tensor.data_ptr()):
-        return None
-    return _hash(address, size)
+    return _hash(address, size) if (address := tensor.data_ptr()) else None
 
 
 def quick_fingerprint(

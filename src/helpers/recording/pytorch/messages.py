@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from ...trace import Fault, Kind
+
+Refusal = Fault | Literal["leaf", "view"]
 
 _PHRASES: dict[str, Kind] = {
     "needed for gradient computation has been modified by an inplace operation": "stale",
@@ -30,8 +32,7 @@ _STALE = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class StaleMessage:
+class StaleMessage(NamedTuple):
     shape: tuple[int, ...]
     saved_version: int
     current_version: int
@@ -42,8 +43,11 @@ def error_kind(message: str | None) -> Kind | None:
     return next((kind for phrase, kind in _PHRASES.items() if phrase in (message or "")), None)
 
 
-def neighbouring_fault(message: str) -> Fault | None:
-    return next((fault for phrase, fault in _NEIGHBOURS.items() if phrase in message), None)
+def refusal_in(message: str) -> Refusal | None:
+    """Return why PyTorch refused a call, if the message says that it did."""
+    fault = next((fault for phrase, fault in _NEIGHBOURS.items() if phrase in message), None)
+    kind = error_kind(message)
+    return fault or (kind if kind in ("leaf", "view") else None)
 
 
 def parse_stale(message: str | None) -> StaleMessage | None:

@@ -18,38 +18,20 @@ from ...trace import Unchecked
 GraphNode: TypeAlias = Any  # built-in nodes share no Python base class
 
 OLDEST_RELEASE = (2, 10)
-_REQUIRED = (
-    "_C._autograd._get_sequence_nr",
+# What the functions below reach through objects. `_need` adds the names that it looks up.
+_required = [
     "_C._autograd.SavedTensor.data",
     "_C._autograd.SavedTensor.unpack_hook",
-    "_C._functions.AccumulateGrad",
     "_C._functions.MulBackward0._input_metadata",
     "_C._functions.MulBackward0._raw_saved_self",
     "_C._functions.MulBackward0._saved_self",
     "_C._functions.MulBackward0._sequence_nr",
-    "_C._current_autograd_node",
-    "_C._is_torch_function_mode_enabled",
-    "_C._get_dispatch_mode",
-    "_C._is_tracing",
-    "_C._len_torch_dispatch_stack",
-    "_C._len_torch_function_stack",
-    "_C._pop_torch_function_stack",
-    "_C._push_on_torch_function_stack",
-    "_C._storage_Use_Count",
-    "_C.DisableTorchFunction",
-    "_tensor.handle_torch_function",
     "autograd._engine_run_backward",
-    "autograd._unsafe_preserve_version_counter",
-    "autograd.function.BackwardCFunction",
-    "nn.Module._wrapped_call_impl",
-    "utils._python_dispatch._disable_current_modes",
-    "utils.checkpoint._checkpoint_hook",
     "utils.checkpoint._Holder",
     "Tensor._base",
     "Tensor._cdata",
-    "Tensor._use_count",
     "Tensor._version",
-)
+]
 
 
 class UnsupportedTorchError(RuntimeError):
@@ -61,6 +43,11 @@ def _find(path: str) -> Any:
     for name in path.split("."):
         found = getattr(found, name, None)
     return found
+
+
+def _need(path: str) -> Any:
+    _required.append(path)
+    return _find(path)
 
 
 def _places(name: str, *owners: str) -> list[tuple[Any, str]]:
@@ -75,42 +62,42 @@ def require_supported_torch() -> None:
         raise UnsupportedTorchError(
             f"autograd-clinic needs torch {oldest} or newer, and this is {torch.__version__}."
         )
-    if missing := [f"torch.{path}" for path in _REQUIRED if _find(path) is None]:
+    if missing := [f"torch.{path}" for path in _required if _find(path) is None]:
         raise UnsupportedTorchError(
             f"torch {torch.__version__} lacks private API that autograd-clinic needs: "
             f"{', '.join(missing)}. Upgrade autograd-clinic, or use an earlier torch."
         )
 
 
-next_sequence_number: Callable[[], int] = _find("_C._autograd._get_sequence_nr")
-running_node: Callable[[], GraphNode] = _find("_C._current_autograd_node")
+next_sequence_number: Callable[[], int] = _need("_C._autograd._get_sequence_nr")
+running_node: Callable[[], GraphNode] = _need("_C._current_autograd_node")
 # Hides the recorder's own look at a tensor from modes and tensor subclasses.
-unobserved: Callable[[], Any] = _find("_C.DisableTorchFunction")
-push_mode: Callable[[object], None] = _find("_C._push_on_torch_function_stack")
-pop_mode: Callable[[], Any] = _find("_C._pop_torch_function_stack")
-is_mode_enabled: Callable[[], bool] = _find("_C._is_torch_function_mode_enabled")
-_count_modes: Callable[[], int] = _find("_C._len_torch_function_stack")
-count_dispatch_modes: Callable[[], int] = _find("_C._len_torch_dispatch_stack")
-without_dispatch_modes: Callable[[], Any] = _find("utils._python_dispatch._disable_current_modes")
-_dispatch_mode: Callable[[object], object] = _find("_C._get_dispatch_mode")
-_TRACING_MODES = (_find("_C._TorchDispatchModeKey.FAKE"), _find("_C._TorchDispatchModeKey.PROXY"))
-_is_jit_tracing: Callable[[], bool] = _find("_C._is_tracing")
-_use_count: Callable[[Tensor], int] = _find("Tensor._use_count")
-_storage_use_count: Callable[[int], int] = _find("_C._storage_Use_Count")
+unobserved: Callable[[], Any] = _need("_C.DisableTorchFunction")
+push_mode: Callable[[object], None] = _need("_C._push_on_torch_function_stack")
+pop_mode: Callable[[], Any] = _need("_C._pop_torch_function_stack")
+is_mode_enabled: Callable[[], bool] = _need("_C._is_torch_function_mode_enabled")
+_count_modes: Callable[[], int] = _need("_C._len_torch_function_stack")
+count_dispatch_modes: Callable[[], int] = _need("_C._len_torch_dispatch_stack")
+without_dispatch_modes: Callable[[], Any] = _need("utils._python_dispatch._disable_current_modes")
+_dispatch_mode: Callable[[object], object] = _need("_C._get_dispatch_mode")
+_TRACING_MODES = (_need("_C._TorchDispatchModeKey.FAKE"), _need("_C._TorchDispatchModeKey.PROXY"))
+_is_jit_tracing: Callable[[], bool] = _need("_C._is_tracing")
+_use_count: Callable[[Tensor], int] = _need("Tensor._use_count")
+_storage_use_count: Callable[[int], int] = _need("_C._storage_Use_Count")
 
-MODULE_CALL_CODE = _find("nn.Module._wrapped_call_impl.__code__")
+MODULE_CALL_CODE = _need("nn.Module._wrapped_call_impl.__code__")
 BATCH_NORM_CODE = _find("nn.modules.batchnorm._BatchNorm.forward.__code__")
 ENGINE_ENTRY = (torch.autograd, "_engine_run_backward")
-CHECKPOINT_HOOKS_CLASS: type = _find("utils.checkpoint._checkpoint_hook")
+CHECKPOINT_HOOKS_CLASS: type = _need("utils.checkpoint._checkpoint_hook")
 BROADCAST_ENTRIES = _places(
     "_distributed_broadcast_coalesced", "nn.parallel.DistributedDataParallel"
 )
-VERSION_KEEPER_CLASS: type = _find("autograd._unsafe_preserve_version_counter")
+VERSION_KEEPER_CLASS: type = _need("autograd._unsafe_preserve_version_counter")
 HAND_OVERS = _places("handle_torch_function", "nn.functional", "_tensor")
 TRACE_ENTRIES = _places("_trace_impl", "jit._trace")
 GROUP_SETUPS = _places("_init_group", "optim.Adam", "optim.SGD", "optim.RMSprop")
-LEAF_NODE: Any = _find("_C._functions.AccumulateGrad")
-CONTEXT_CLASS: type = _find("autograd.function.BackwardCFunction")
+LEAF_NODE: Any = _need("_C._functions.AccumulateGrad")
+CONTEXT_CLASS: type = _need("autograd.function.BackwardCFunction")
 
 
 def remove_mode(mode: object) -> bool:
@@ -273,9 +260,8 @@ def is_custom(node: GraphNode) -> bool:
     return isinstance(node, CONTEXT_CLASS)
 
 
-def function_of(context: GraphNode) -> type:
-    function: type = context._forward_cls
-    return function
+def function_name(context: GraphNode) -> str:
+    return str(context._forward_cls.__name__)
 
 
 def gathered_weights(frame: FrameType) -> Iterator[tuple[object, Tensor, Tensor | None]]:
@@ -326,7 +312,7 @@ def is_in_graph(context: GraphNode) -> bool:
 
 def is_freed(node: GraphNode) -> bool:
     """Tell whether a backward pass has released something that the node needs."""
-    for slot, attribute in saved_slots(type(node)):  # type: ignore[arg-type]
+    for slot, attribute in saved_slots(node.__class__):
         try:
             held = getattr(node, attribute)
         except RuntimeError:
@@ -339,6 +325,6 @@ def is_freed(node: GraphNode) -> bool:
 
 def checkpoint_holders(node: GraphNode) -> Iterator[Any]:
     """Yield the placeholders that a non-reentrant checkpoint stored in place of tensors."""
-    for _, contents, packed in raw_saves(node, saved_slots(type(node)), lambda one: [one]):  # type: ignore[arg-type]
+    for _, contents, packed in raw_saves(node, saved_slots(node.__class__), lambda one: [one]):
         if packed and isinstance(contents, torch.utils.checkpoint._Holder):
             yield contents

@@ -32,10 +32,7 @@ _VALUES_UNUSED = {
     "NativeLayerNormBackward0": "bias",
     "GatherBackward0": "self",
 }
-
-
 AS_ARRAY = " (NumPy)"  # ends the slot of a `ctx` attribute whose use no mode can see
-
 
 Saved = tuple[str, Tensor, Unchecked | None]  # with its slot; a named tuple is slower to make
 
@@ -90,13 +87,13 @@ def _tensors_within(value: Any, depth: int = 2) -> Iterator[Tensor]:
             yield from _tensors_within(member, depth - 1)
 
 
-def is_opaque(node_type: type) -> bool:
-    """Tell whether nodes of this type may save tensors that Python cannot reach."""
-    return node_type.__name__ in ("CopySlices", "CppFunction")
+def is_opaque(node: GraphNode) -> bool:
+    """Tell whether the node may save tensors that Python cannot reach."""
+    return type(node).__name__ in ("CopySlices", "CppFunction")
 
 
 def holds_tensors(node: GraphNode) -> bool:
-    return bool(private_api.saved_slots(type(node))) or is_opaque(type(node))  # type: ignore[arg-type]
+    return bool(private_api.saved_slots(node.__class__)) or is_opaque(node)
 
 
 def affects_gradient(graph: Graph, node: GraphNode, slot: str) -> bool:

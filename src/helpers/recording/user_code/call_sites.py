@@ -6,7 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import chain, count, takewhile
 from pathlib import Path
 from types import CodeType, FrameType, TracebackType
 from typing import Any
@@ -17,7 +17,7 @@ from torch import nn
 from ...trace import COMPILED, Site
 from ..pytorch.calls import is_permanent, name_of
 from ..pytorch.private_api import MODULE_CALL_CODE
-from .frames import Author, Authors
+from .frames import Author, Authors, stack_from
 from .source import Position, Sources
 from .variables import Variable, members_of, variables_in
 
@@ -64,9 +64,7 @@ class CallSite:
 
 class Locator:
     def __init__(
-        self,
-        own_paths: tuple[Path, ...],
-        on_search: Callable[[list[Variable]], None],
+        self, own_paths: tuple[Path, ...], on_search: Callable[[list[Variable]], None]
     ) -> None:
         self.sources = Sources()
         self.authors = Authors(own_paths)
@@ -122,10 +120,8 @@ class Locator:
         return call_site
 
     def _module_frame_near(self, frame: FrameType) -> FrameType | None:
-        outer, reach = (
-            frame.f_back,
-            1000 if self.finds_every_module else _FRAMES_FROM_FORWARD_TO_MODULE,
-        )
+        outer = frame.f_back
+        reach = 1000 if self.finds_every_module else _FRAMES_FROM_FORWARD_TO_MODULE
         while outer is not None and outer.f_code is not MODULE_CALL_CODE:
             reach -= 1
             outer = outer.f_back if reach else None
@@ -144,7 +140,7 @@ class Locator:
             key = (*key[:2], name, *key[3:])
         if not self.sources.remember(frame.f_code).lines:
             self.authors.note_sourceless(frame.f_code)
-        modules = _modules_between(start, frame)
+        modules = len(_module_frames(start, frame))
         direct = library is None and (modules == 0 or (modules == 1 and not label.has_children))
         call_site = CallSite(
             name, position_of(frame), library and position_of(library), label, direct
@@ -162,10 +158,10 @@ class Locator:
             traceback = traceback.tb_next
         return CallSite("a write", position, None, None, direct=False, hits=1)
 
-    def site(self, call_site: CallSite) -> Site | None:
-        if call_site.site is None and call_site.position is not None:
+    def site(self, call_site: CallSite | None) -> Site | None:
+        if call_site and call_site.position and call_site.site is None:
             call_site.site = self.sources.site(call_site.position, call_site.library)
-        return call_site.site
+        return call_site.site if call_site else None
 
     def caller(self, frame: FrameType) -> Position | None:
         """Return the user's line that called the innermost of the user's functions, if telling."""
@@ -175,20 +171,19 @@ class Locator:
         outer = self.authors.user_frame(inner.f_back)
         return outer and position_of(outer)
 
-    def stepping_optimizer(self, start: FrameType) -> str | None:
+    def stepping_optimizer(self, start: FrameType | None) -> str | None:
         """Return the optimizer whose own code, and not its closure, is running."""
         files: set[str] = set()
-        frame: FrameType | None = start
         step_file = None
-        while frame is not None and frame.f_code is not MODULE_CALL_CODE:
-            code = frame.f_code
+        for frame in stack_from(start):
+            if (code := frame.f_code) is MODULE_CALL_CODE:
+                break
             if code is _STEP_CODE:
                 return type(frame.f_locals["self"]).__name__ if files <= {step_file} else None
             if self.authors[code.co_filename] is not _MACHINERY:
                 files.add(code.co_filename)
             if code.co_name == "step":
                 step_file = code.co_filename
-            frame = frame.f_back
         return None
 
     def search(self, frame: FrameType | None) -> list[Variable]:
@@ -219,13 +214,7 @@ class Locator:
             self.search(frame)
         if id(module) not in self._labels:
             self._fruitless_searches.add(attempt)
-            callers: list[nn.Module] = []
-            outer: FrameType | None = frame
-            while outer is not None:
-                if outer.f_code is MODULE_CALL_CODE:
-                    callers.append(outer.f_locals["self"])
-                outer = outer.f_back
-            for root in reversed(callers):
+            for root in (outer.f_locals["self"] for outer in reversed(_module_frames(frame))):
                 if id(root) not in self._labels:
                     self._keep_names(members_of([(self._name_apart("self", root), root)]))
         return self._labels.get(id(module)) or self._label(module, type(module).__name__)
@@ -248,12 +237,10 @@ def _name(call: Callable[..., Any] | str) -> str:
     return call if isinstance(call, str) else name_of(call)
 
 
-def _modules_between(inner: FrameType | None, outer: FrameType) -> int:
-    count = 0
-    while inner is not None and inner is not outer:
-        count += inner.f_code is MODULE_CALL_CODE
-        inner = inner.f_back
-    return count
+def _module_frames(inner: FrameType, outer: FrameType | None = None) -> list[FrameType]:
+    """Return the frames that call a module, from one frame out to another."""
+    stack = takewhile(lambda frame: frame is not outer, stack_from(inner))
+    return [frame for frame in stack if frame.f_code is MODULE_CALL_CODE]
 
 
 def position_of(frame: FrameType) -> Position:

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from itertools import takewhile
 from pathlib import Path
-from traceback import walk_stack
 from types import CodeType, FrameType
 
 import torch
@@ -28,6 +27,13 @@ _TORCH = _prefix(Path(torch.__file__).parent)
 _DEPRECATION_WRAPPER = f"{os.sep}typing_extensions.py"  # around some of PyTorch's functions
 _PYTHON = tuple(_prefix(sysconfig.get_path(name)) for name in ("stdlib", "scripts"))
 _MOST_SOURCELESS, _MOST_FILES = 200, 1000
+
+
+def stack_from(frame: FrameType | None) -> Iterator[FrameType]:
+    """Yield a frame and its callers. `traceback.walk_stack` also works out each line, slowly."""
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
 
 
 class Author(Enum):
@@ -80,18 +86,14 @@ class Authors(dict[str, Author]):
 
     def user_frame(self, frame: FrameType | None) -> FrameType | None:
         """Return the first of the user's frames from this one outward."""
-        while frame is not None and self[frame.f_code.co_filename] is not _USER:
-            frame = frame.f_back
-        return frame
+        return next(self.user_frames(frame), None)
 
     def caller_of_compiled(self, start: FrameType, user: FrameType) -> FrameType | None:
         """For a call from compiled code, or from compiling, return the frame outside it."""
         if is_rewritten(user.f_code):
             return next((f for f in self.user_frames(user) if not is_rewritten(f.f_code)), None)
-        between = takewhile(lambda pair: pair[0] is not user, walk_stack(start))
-        return user if any(is_compiler(frame) for frame, _ in between) else None
+        between = takewhile(lambda frame: frame is not user, stack_from(start))
+        return user if any(map(is_compiler, between)) else None
 
     def user_frames(self, frame: FrameType | None) -> Iterator[FrameType]:
-        while frame := self.user_frame(frame):
-            yield frame
-            frame = frame.f_back
+        return (one for one in stack_from(frame) if self[one.f_code.co_filename] is _USER)

@@ -106,9 +106,8 @@ class Sources:
                 return ast.unparse(target)
             case ast.Subscript(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()) as target:
                 return ast.unparse(target)
-            case ast.Call() as call:
-                written = _written_by_call(call, operation)
-                return ast.unparse(written) if written else None
+            case ast.Call() as call if written := _written_by_call(call, operation):
+                return ast.unparse(written)
         return None
 
     def assigned_names(self, position: Position) -> list[str]:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from ..pytorch import private_api
+from ..pytorch.graph import node_of
 
 # A namespace may hold a whole data set, so the search is bounded.
 _MOST_OBJECTS = 20_000
@@ -62,6 +63,10 @@ def named_values(items: Iterable[tuple[Any, Any]]) -> list[tuple[str, Any]]:
         if isinstance(name, str) and name.isidentifier() and not name.startswith("_")
         if name not in _NOTEBOOK_NAMES
     ]
+
+
+def with_history(variables: list[Variable]) -> list[Variable]:
+    return [one for one in variables if isinstance(one.value, Tensor) and node_of(one.value)]
 
 
 def members_of(roots: list[tuple[str, Any]], seen: set[int] | None = None) -> list[Variable]:
