@@ -114,7 +114,7 @@ class Watch:
             raise SystemExit(1)
 
     def _has_a_new_count(self, incidents: Sequence[Incident]) -> bool:
-        """Tell whether to publish that a fault recurred: at once at first, and later at times."""
+        """Tell whether to publish a fault's new count: at once if small, else once a second."""
         counts = [incident.occurrences for incident in incidents]
         is_new, self._counts = counts != self._counts, counts
         is_due = time.monotonic() > self._published_at + _SECONDS_BETWEEN_COUNTS

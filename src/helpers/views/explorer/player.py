@@ -59,7 +59,7 @@ def _beat_buttons(timeline: Timeline) -> Iterator[str]:
 
 
 def _captions(timeline: Timeline, versions: list[int]) -> Iterator[str]:
-    """Each carries a name for its place in the program, by which another run finds its twin."""
+    """Yield each moment's sentence. By its `data-place`, another run finds the same moment."""
     history, seen = timeline.story.history, Counter[str]()
     for index, moment in enumerate(timeline.moments):
         place = f"{moment.kind}{history.iteration(moment.tick)}"

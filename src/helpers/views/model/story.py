@@ -118,7 +118,7 @@ class Story:
         return bool(self.history.name(save.counter))
 
     def _is_untouched(self, save: Save) -> bool:
-        """Tell whether no write came before the need. A harmless one makes a poor example too."""
+        """Tell whether nothing wrote to it before the need, not even harmlessly like BatchNorm."""
         writes = self.history.writes_to[save.counter]
         after = bisect_right(writes, save.tick, key=lambda write: write.last_tick)
         return after == len(writes) or writes[after].tick > self.need_tick
@@ -153,7 +153,7 @@ class Story:
 
     @property
     def need_tick(self) -> float:
-        """When it comes to light. A hook may write, or a checkpoint free, after backward began."""
+        """When the tensor is needed: after any write or freeing that backward itself set off."""
         ticks = [write.tick for write in self.culprits[:1]]
         ticks += [backward.tick for backward in (self.backward, self.freed_by) if backward]
         return max(ticks, default=float("inf")) + 0.5

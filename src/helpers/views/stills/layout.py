@@ -168,7 +168,7 @@ def render(dot: str, file_format: str, engine: str = "dot") -> bytes:
 
 @contextmanager
 def _quiet_stderr() -> Iterator[None]:
-    """The wheel's fontconfig warns about newer system settings, from C, which a cell shows red."""
+    """Silence C's stderr, where the wheel's fontconfig warns about newer system settings."""
     try:
         original = os.dup(2)
     except OSError:  # a windowed program has no stderr
