@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from autograd_clinic.diagnosis.edits import likeliest, propose
+from autograd_clinic.diagnosis.edits import Code, likeliest, propose
 from tests.programs import execute
 
 CASES = sorted(path.parent for path in (Path(__file__).parents[1] / "cases").glob("*/broken.py"))
@@ -24,12 +24,13 @@ OTHERWISE_MEANT = {
 
 def edits_for(source, mode="light"):
     run = execute(source, mode).run
-    return run.findings[0].incidents, dict.fromkeys(run.trace.sources, source)
+    return run.findings[0].incidents, Code(dict.fromkeys(run.trace.sources, source))
 
 
 def mended(source, mode="light"):
-    edit = likeliest(*edits_for(source, mode), most=1)[0]
-    (text,) = edit.new_texts(tidy=edit.cuts_on_purpose).values()
+    incidents, code = edits_for(source, mode)
+    edit = likeliest(incidents, code, most=1)[0]
+    (text,) = edit.new_texts(code, tidy=edit.cuts_on_purpose).values()
     return text
 
 
@@ -102,8 +103,9 @@ w, b = ones(2, requires_grad=True), ones(1, requires_grad=True)
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_every_edit_compiles_and_none_hides_the_error(case):
     source = (case / "broken.py").read_text()
-    for edit in propose(*edits_for(source, "deep")):
-        (text,) = edit.new_texts().values()
+    incidents, code = edits_for(source, "deep")
+    for edit in propose(incidents, code):
+        (text,) = edit.new_texts(code, tidy=True).values()
         compile(text, case.name, "exec")
         for hiding in (".data", "saved_tensors_hooks", "allow_mutation"):
             assert text.count(hiding) <= source.count(hiding)

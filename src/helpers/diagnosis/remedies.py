@@ -27,9 +27,9 @@ def remedies_for(
 def _from_edits(incidents: Sequence[Incident], sources: Mapping[str, str]) -> list[str]:
     sources = {name: text for name, text in sources.items() if len(text) <= _LONGEST_SOURCE}
     try:
-        from .edits import likeliest
+        from .edits import Code, likeliest
 
-        edits = likeliest(incidents, sources, _MOST_REMEDIES)
+        edits = likeliest(incidents, Code(sources), _MOST_REMEDIES)
     except Exception:  # code of a form that no rule foresaw must not cost the user the diagnosis
         return []
     return [edit.describe(tidy=edit.cuts_on_purpose) for edit in edits]

@@ -18,7 +18,7 @@ from .patches import MOST_PATCHES, Outcome, Patch, ranked
 from .processes import run_trial
 
 if TYPE_CHECKING:
-    from ..diagnosis.edits import Edit
+    from ..diagnosis.edits import Code, Edit
 
 _MOST_TRIALS = 80
 # Every fix for these changes what is computed, so the program as written has no meaning to keep.
@@ -102,17 +102,18 @@ class _Search:
 
     def _explore(self, start: _Attempt) -> None:
         """Try each edit for an attempt's first fault, and then go deeper if none was enough."""
-        from ..diagnosis.edits import propose
+        from ..diagnosis.edits import Code, propose
 
         finding = _first_finding(start.result)
         start = replace(start, mended=start.mended | {_fingerprint(finding)})
         further: list[_Attempt] = []
-        for edit in propose(finding.incidents, {**self._originals, **start.texts}):
+        code = Code({**self._originals, **start.texts})
+        for edit in propose(finding.incidents, code):
             if self._is_enough():
                 return
             if self._is_needless(edit):
                 continue
-            attempts = list(self._attempts(start, edit))
+            attempts = list(self._attempts(start, code, edit))
             further += [one for one in attempts[::-1] if _gets_further(one, start)][:1]
             if further and len(start.edits) and self._has_meaning:
                 break  # in a long chain of faults, follow the likeliest edit for each
@@ -120,10 +121,10 @@ class _Search:
             if not self._is_settled() and not self._is_enough():
                 self._explore(attempt)
 
-    def _attempts(self, start: _Attempt, edit: Edit) -> Iterator[_Attempt]:
+    def _attempts(self, start: _Attempt, code: Code, edit: Edit) -> Iterator[_Attempt]:
         """Run an edit with its tidying, and without if that fails."""
         for tidy in (True, False):
-            texts = {**start.texts, **edit.new_texts(tidy)}
+            texts = {**start.texts, **edit.new_texts(code, tidy)}
             if (key := frozenset(texts.items())) in self._tried:
                 continue
             self._tried.add(key)

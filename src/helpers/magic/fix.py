@@ -102,13 +102,14 @@ class CellFix:
 
 
 def _untested(outcome: Outcome, why: str) -> list[Offer]:
-    from ..diagnosis.edits import likeliest
+    from ..diagnosis.edits import Code, likeliest
 
-    edits = likeliest(diagnose(outcome.trace)[0].incidents, outcome.originals, MOST_PATCHES)
+    code = Code(outcome.originals)
+    edits = likeliest(diagnose(outcome.trace)[0].incidents, code, MOST_PATCHES)
     return [
         Offer(
             one.describe(one.cuts_on_purpose),
-            one.new_texts(one.cuts_on_purpose),
+            one.new_texts(code, one.cuts_on_purpose),
             [("untested", why)],
         )
         for one in edits

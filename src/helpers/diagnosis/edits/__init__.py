@@ -5,7 +5,7 @@ This imports LibCST, which takes time, so import it only once there is a finding
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ...trace import Incident
 from ..causes import Cause, carries_state, cause_of, is_remade
@@ -24,21 +24,21 @@ from .code import Code
 from .edit import Edit
 from .fault import Fault
 
-__all__ = ["Edit", "likeliest", "propose"]
+__all__ = ["Code", "Edit", "likeliest", "propose"]
 _Rule = Callable[[Fault], Iterator[Edit]]
 
 
-def propose(incidents: Sequence[Incident], texts: Mapping[str, str]) -> Iterator[Edit]:
-    """Yield edits to `texts`, the user's files, for one finding. The likeliest comes first."""
-    fault = Fault(incidents, Code(texts))
+def propose(incidents: Sequence[Incident], code: Code) -> Iterator[Edit]:
+    """Yield edits to the user's files for one finding. The likeliest comes first."""
+    fault = Fault(incidents, code)
     for rule in _rules_for(fault):
         yield from rule(fault)
 
 
-def likeliest(incidents: Sequence[Incident], texts: Mapping[str, str], most: int) -> list[Edit]:
+def likeliest(incidents: Sequence[Incident], code: Code, most: int) -> list[Edit]:
     """Return one edit for each thing that the author may have meant, and no guesses."""
     meanings: dict[str, Edit] = {}
-    for edit in propose(incidents, texts):
+    for edit in propose(incidents, code):
         if not edit.is_guess and len(meanings) < most:
             meanings.setdefault(edit.when, edit)
     return list(meanings.values())
@@ -54,11 +54,10 @@ def _rules_for(fault: Fault) -> list[_Rule]:
     ]
     if incident.neighbour:
         return [neighbouring.mend_the_neighbour]
-    if incident.kind in ("leaf", "view") and fault.writer and optimizers.stepped_by(fault.writer):
+    if incident.kind in ("leaf", "view") and optimizers.stepped_by(fault.writer):
         return [neighbouring.step_outside_the_graph]
-    if incident.kind == "freed" or any(write.optimizer for write in incident.writes):
-        return _rules_for_an_old_graph(fault)
-    if cause_of(incident) is Cause.CARRIED_STATE:
+    is_step = any(write.optimizer for write in incident.writes)
+    if fault.is_freed or is_step or cause_of(incident) is Cause.CARRIED_STATE:
         return _rules_for_an_old_graph(fault)
     if incident.kind == "leaf":
         if detaching.is_update(fault):
@@ -68,7 +67,7 @@ def _rules_for(fault: Fault) -> list[_Rule]:
     if incident.save and incident.save.slot == "closure":
         # A new tensor under the old name would be no fix: the function looks the name up again.
         return [copying.pass_a_copy_to_the_checkpoint, reordering.move_the_write]
-    if incident.counter.role == "parameter":
+    if fault.is_parameter:
         return [
             detaching.run_the_target_without_grad,
             copying.copy_the_alias,

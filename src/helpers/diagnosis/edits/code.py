@@ -4,41 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple, TypeVar
 
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
-from ...trace import Site
+from ...trace import Backward, Operation, Site, Write
 
 Node = cst.CSTNode
 Statement = cst.BaseStatement
-LOOPS = (cst.For, cst.While)
+Expression = cst.BaseExpression
+SomeNode = TypeVar("SomeNode", bound=Node)
+_Event = Site | Operation | Write | Backward | None
 
 
-class _File(cst.CSTVisitor):
-    def __init__(self, name: str, text: str) -> None:
-        self.name, self.module = name, cst.parse_module(text)
-        self.ranges = MetadataWrapper(self.module, unsafe_skip_copy=True).resolve(PositionProvider)
-        self.parents: dict[Node, Node | None] = {}
-        self._path: list[Node | None] = [None]
-        self.module.visit(self)
-
-    def on_visit(self, node: Node) -> bool:
-        self.parents[node] = self._path[-1]
-        self._path.append(node)
-        return True
-
-    def on_leave(self, original_node: Node) -> None:
-        self._path.pop()
+class File(NamedTuple):
+    name: str
+    module: cst.Module
+    ranges: Mapping[Node, CodeRange]
+    parents: dict[Node, Node | None]  # outer nodes come first
 
 
 @lru_cache(maxsize=32)
-def _parse(name: str, text: str) -> _File | None:
+def _parse(name: str, text: str) -> File | None:
     try:
-        file = _File(name, text)
+        module = cst.parse_module(text)
+        ranges = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
+        file = File(name, module, ranges, dict(_with_parents(module, None)))
     except (cst.ParserSyntaxError, cst.CSTValidationError, RecursionError):
         return None
-    return file if file.module.code == text else None  # it drops a final lone CR, for one
+    return file if module.code == text else None  # it drops a final lone CR, for one
+
+
+def _with_parents(node: Node, parent: Node | None) -> Iterator[tuple[Node, Node | None]]:
+    yield node, parent
+    for child in node.children:
+        yield from _with_parents(child, node)
 
 
 class Code:
@@ -46,15 +48,16 @@ class Code:
 
     def __init__(self, texts: Mapping[str, str]) -> None:
         self._texts = texts
-        self._files: dict[str, _File] = {}
+        self._files: dict[str, File | None] = {}
 
-    def node_at(self, site: Site | None) -> Node | None:
-        """Return the expression, or the `+=` statement, that a site points to."""
+    def node_at(self, event: _Event) -> Node | None:
+        """Return the expression, or the `+=` statement, that a site or an event points to."""
+        site = event if isinstance(event, Site | None) else event.site
         if site is None or site.span is None or (file := self._load(site.file)) is None:
             return None
         (first, last), found = site.span, None
-        for node in file.parents:  # outer nodes come first
-            if not isinstance(node, cst.BaseExpression | cst.AugAssign):
+        for node in file.parents:
+            if not isinstance(node, Expression | cst.AugAssign):
                 continue
             extent = file.ranges[node]
             starts = [extent.start]
@@ -68,18 +71,27 @@ class Code:
                     found = node
         return found
 
-    def statement_at(self, site: Site | None) -> Statement | None:
-        node = self.node_at(site)
+    def statement_at(self, event: _Event) -> Statement | None:
+        node = self.node_at(event)
         return self.statement(node) if node else None
 
-    def nodes_mentioning(self, word: str) -> Iterator[Node]:
-        """Yield every node of the files that have a word, without parsing the others."""
+    def search(self, word: str, *kinds: type[SomeNode]) -> Iterator[SomeNode]:
+        """Yield the nodes of these kinds in the files that have a word, and parse no others."""
         for name, text in self._texts.items():
             if word in text and (file := self._load(name)):
-                yield from file.parents
+                yield from (node for node in file.parents if isinstance(node, kinds))
+
+    def file(self, node: Node) -> File:
+        return next(file for file in self._files.values() if file and node in file.parents)
+
+    def line(self, node: Node) -> int:
+        return self.file(node).ranges[node].start.line
+
+    def last_line(self, node: Node) -> int:
+        return self.file(node).ranges[node].end.line
 
     def parent(self, node: Node) -> Node | None:
-        return self._file_of(node).parents[node]
+        return self.file(node).parents[node]
 
     def ancestors(self, node: Node | None) -> Iterator[Node]:
         """Yield a node and all that hold it."""
@@ -87,7 +99,7 @@ class Code:
             yield node
             node = self.parent(node)
 
-    def holds(self, outer: Node, inner: Node) -> bool:
+    def holds(self, outer: Node, inner: Node | None) -> bool:
         return outer in self.ancestors(inner)
 
     def statement(self, node: Node) -> Statement:
@@ -95,19 +107,19 @@ class Code:
 
     def enclosing(self, statement: Statement) -> Statement | None:
         """Return the compound statement whose body has this one."""
-        outer = self.ancestors(self.parent(statement))
-        return next((one for one in outer if isinstance(one, Statement)), None)
+        return self._around(statement, cst.BaseCompoundStatement)  # type: ignore[type-abstract]
+
+    def function(self, node: Node | None) -> cst.FunctionDef | None:
+        return self._around(node, cst.FunctionDef)
 
     def scope(self, node: Node) -> Node:
         """Return the function or module that a node is in."""
-        outer = self.ancestors(self.parent(node))
-        return next(one for one in outer if isinstance(one, cst.FunctionDef | cst.Module))
+        return self.function(node) or self.file(node).module
 
     def loop(self, node: Node) -> cst.For | cst.While | None:
         """Return the innermost loop around a node, within its function."""
-        outer = self.ancestors(self.parent(node))
-        found = next((one for one in outer if isinstance(one, (*LOOPS, cst.FunctionDef))), None)
-        return found if isinstance(found, LOOPS) else None
+        found = self._around(node, cst.For, cst.While, cst.FunctionDef)
+        return found if isinstance(found, cst.For | cst.While) else None
 
     def block(self, statement: Statement) -> list[Statement]:
         parent = self.parent(statement)
@@ -121,33 +133,28 @@ class Code:
         block = self.block(statement)
         return block[block.index(statement) + 1 :] if block else []
 
-    def side_by_side(self, one: Node, other: Node) -> tuple[Statement, Statement] | None:
+    def onward(self, first: Statement | None) -> list[Statement]:
+        """Return a statement and the rest of its block."""
+        return [first, *self.after(first)] if first else []
+
+    def span(self, first: Statement, end: Statement) -> list[Statement]:
+        """Return the statements of one block from `first` up to, but without, `end`."""
+        return [one for one in self.onward(first) if one in self.before(end)]
+
+    def side_by_side(self, one: Node | None, other: Node) -> tuple[Statement, Statement] | None:
         """Return the statements of one block that hold two nodes, if the first comes first."""
-        if self.scope(one) is not self.scope(other):
+        if one is None or self.scope(one) is not self.scope(other):
             return None
         holders = set(self.ancestors(other))
-        for first in self.ancestors(one):
-            if isinstance(first, Statement):
-                for second in holders.intersection(self.after(first)):
-                    return first, second  # type: ignore[return-value]
-        return None
+        firsts = [first for first in self.ancestors(one) if isinstance(first, Statement)]
+        return next(((a, b) for a in firsts for b in self.after(a) if b in holders), None)
 
-    def extent(self, node: Node) -> CodeRange:
-        return self._file_of(node).ranges[node]
+    def _around(self, node: Node | None, *kinds: type[SomeNode]) -> SomeNode | None:
+        outer = islice(self.ancestors(node), 1, None)
+        return next((one for one in outer if isinstance(one, kinds)), None)
 
-    def line(self, node: Node) -> int:
-        return self.extent(node).start.line
-
-    def file(self, node: Node) -> tuple[str, cst.Module]:
-        file = self._file_of(node)
-        return file.name, file.module
-
-    def _file_of(self, node: Node) -> _File:
-        return next(file for file in self._files.values() if node in file.parents)
-
-    def _load(self, name: str) -> _File | None:
+    def _load(self, name: str) -> File | None:
         # Never twice: the shared cache may have dropped the tree whose nodes we have handed out.
-        is_new = name in self._texts and name not in self._files
-        if is_new and (file := _parse(name, self._texts[name])):
-            self._files[name] = file
+        if name in self._texts and name not in self._files:
+            self._files[name] = _parse(name, self._texts[name])
         return self._files.get(name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from operator import methodcaller
 from typing import Any
@@ -24,17 +24,8 @@ class Change:
     remove: bool = False
 
 
-def replace(node: Node, new: Node) -> Change:
-    return Change(node, lambda _: new)
-
-
-def rewritten(node: Node, changes: Sequence[Change]) -> Any:
-    return node.visit(_Editor(changes))
-
-
 @dataclass(frozen=True)
 class Edit:
-    code: Code
     intent: str  # in plain words, with code in backticks
     changes: Sequence[Change]
     when: str = ""  # what the author must have meant, if the edit changes what is learned
@@ -48,27 +39,33 @@ class Edit:
         dropping = ", and drop `retain_graph`" if tidy and self.tidying else ""
         return f"if {self.when}, {self.intent}{dropping}" if self.when else self.intent
 
-    def new_texts(self, tidy: bool = True) -> dict[str, str]:
+    def new_texts(self, code: Code, tidy: bool) -> dict[str, str]:
         """Return the whole new text of each file that changes."""
         changes = [*self.changes, *(self.tidying if tidy else ())]
-        changes += self._keeping_blank_lines(changes)
-        modules = dict(self.code.file(change.node) for change in changes)
+        removed: list[Any] = [change.node for change in changes if change.remove]
+        for statement in removed:  # the blank lines above it go to the next that stays
+            blank = [line for line in statement.leading_lines if not line.comment]
+            heir: Any = next((one for one in code.after(statement) if one not in removed), None)
+            if blank and heir and not heir.leading_lines:
+                changes.append(Change(heir, methodcaller("with_changes", leading_lines=blank)))
+        modules = {(file := code.file(one.node)).name: file.module for one in changes}
         return {name: rewritten(module, changes).code for name, module in modules.items()}
 
-    def _keeping_blank_lines(self, changes: Sequence[Change]) -> list[Change]:
-        """Hand the blank lines above a removed statement on to the next that stays."""
-        removed: list[Any] = [change.node for change in changes if change.remove]
-        kept = []
-        for statement in removed:
-            blank = [line for line in statement.leading_lines if not line.comment]
-            heir: Any = next((s for s in self.code.after(statement) if s not in removed), None)
-            if blank and heir and not heir.leading_lines:
-                kept.append(Change(heir, methodcaller("with_changes", leading_lines=blank)))
-        return kept
+
+def replace(node: Node, new: Any) -> Change:
+    return Change(node, lambda _: new)
+
+
+def removing(statements: Iterable[Statement]) -> list[Change]:
+    return [Change(statement, remove=True) for statement in statements]
+
+
+def rewritten(node: Node, changes: Iterable[Change]) -> Any:
+    return node.visit(_Editor(changes))
 
 
 class _Editor(cst.CSTTransformer):
-    def __init__(self, changes: Sequence[Change]) -> None:
+    def __init__(self, changes: Iterable[Change]) -> None:
         self._changes: dict[Node, list[Change]] = defaultdict(list)
         for change in changes:
             self._changes[change.node].append(change)

@@ -3,35 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import libcst as cst
 
-from .code import Code, Node, Statement
-from .syntax import calls, receiver, walk
-
-_DEFINITIONS = (cst.FunctionDef, cst.ClassDef)
+from .code import Code, Expression, Node, Statement
+from .syntax import Nodes, calls, each, find, flattened, receiver
 
 
 def variable(node: Node | None) -> str | None:
     """Return `x` for `x[0].y`, and `self.x` for `self.x[0].y`."""
     while isinstance(node, cst.Attribute | cst.Subscript):
-        if isinstance(node, cst.Attribute) and variable_is(node.value, "self"):
+        if isinstance(node, cst.Attribute) and is_self(node.value):
             return f"self.{node.attr.value}"
         node = node.value
     return node.value if isinstance(node, cst.Name) else None
 
 
-def variable_is(node: Node, name: str) -> bool:
-    return isinstance(node, cst.Name) and node.value == name
+def is_self(node: Node) -> bool:
+    return isinstance(node, cst.Name) and node.value == "self"
 
 
-def uses(node: Node) -> Iterator[cst.BaseExpression]:
+def uses(node: Node) -> Iterator[Expression]:
     """Yield each place within a node where a variable is read."""
-    if isinstance(node, cst.Attribute):
-        yield from [node] if variable_is(node.value, "self") else uses(node.value)
-    elif isinstance(node, cst.Name):
+    if isinstance(node, cst.Name) or (isinstance(node, cst.Attribute) and is_self(node.value)):
         yield node
-    elif isinstance(node, cst.Arg):
+    elif isinstance(node, cst.Attribute | cst.Arg):
         yield from uses(node.value)
     elif isinstance(node, cst.Assign):
         yield from uses(node.value)
@@ -42,39 +39,45 @@ def uses(node: Node) -> Iterator[cst.BaseExpression]:
             yield from uses(child)
 
 
-def reads(node: Node) -> set[str]:
-    own = [one.target for one in walk(node) if isinstance(one, cst.CompFor)]
-    return _variables(uses(node)) - _variables(part for one in own for part in _parts(one))
+def uses_of(names: set[str], nodes: Nodes) -> list[Expression]:
+    return [use for node in each(nodes) for use in uses(node) if variable(use) in names]
 
 
-def writes(node: Node) -> set[str]:
-    if isinstance(node, _DEFINITIONS):
-        return set()
-    kinds = (cst.AssignTarget, cst.AugAssign, cst.AnnAssign, cst.For, cst.NamedExpr)
-    targets = [part for one in walk(node) if isinstance(one, kinds) for part in _parts(one.target)]
-    return _variables([*targets, *map(receiver, calls(node, "append", "extend"))])
+def uses_after(code: Code, node: Node, names: set[str]) -> list[Expression]:
+    """Return where the names are read below a node's statement, in its function."""
+    statement = code.statement(node)
+    end = code.last_line(statement)
+    return [use for use in uses_of(names, code.scope(statement)) if code.line(use) > end]
 
 
-def _parts(target: Node) -> Iterator[Node]:
-    if isinstance(target, cst.Tuple | cst.List):
-        for element in target.elements:
-            yield from _parts(element.value)
-    else:
-        yield target
+def reads(nodes: Nodes) -> set[str]:
+    free = (_variables(uses(node)) - _targets(find(node, cst.CompFor)) for node in each(nodes))
+    return set().union(*free)
+
+
+def writes(nodes: Nodes) -> set[str]:
+    run = [node for node in each(nodes) if not isinstance(node, cst.FunctionDef | cst.ClassDef)]
+    setters = find(run, cst.AssignTarget, cst.AugAssign, cst.AnnAssign, cst.For, cst.NamedExpr)
+    return _targets(setters) | _variables(map(receiver, calls(run, "append", "extend")))
+
+
+def _targets(setters: Iterable[Any]) -> set[str]:
+    return _variables(part for setter in setters for part in flattened(setter.target))
 
 
 def _variables(nodes: Iterable[Node | None]) -> set[str]:
     return {name for node in nodes if (name := variable(node))}
 
 
-def sources_of(code: Code, statement: Statement) -> list[Statement]:
-    """Return the earlier statements that a statement's values come from, in order."""
+def sources_of(code: Code, node: Node) -> list[Statement]:
+    """Return the earlier statements that the values in a node's statement come from, in order."""
+    statement = code.statement(node)
     wanted, found = reads(statement), []
     for earlier, is_around in _going_back(code, statement):
         if isinstance(earlier, cst.FunctionDef) and is_around:
             wanted -= {parameter.name.value for parameter in earlier.params.params}
         elif isinstance(earlier, cst.For) and is_around:
-            if own := wanted & _variables(_parts(earlier.target)):
+            if own := wanted & _targets([earlier]):
                 wanted = wanted - own | reads(earlier.iter)
         elif not is_around and wanted & writes(earlier):
             found.append(earlier)
@@ -82,6 +85,15 @@ def sources_of(code: Code, statement: Statement) -> list[Statement]:
                 wanted -= writes(earlier)
             wanted |= reads(earlier)
     return found[::-1]
+
+
+def with_sources(code: Code, *statements: Statement) -> list[Statement]:
+    return [one for statement in statements for one in (*sources_of(code, statement), statement)]
+
+
+def computed_for(code: Code, node: Node) -> set[str]:
+    """Return the variables that a node's sources set with the help of a call."""
+    return writes(filter(calls, sources_of(code, node)))
 
 
 def _going_back(code: Code, start: Statement) -> Iterator[tuple[Statement, bool]]:
@@ -96,18 +108,10 @@ def _going_back(code: Code, start: Statement) -> Iterator[tuple[Statement, bool]
             statement = next((one for one in later if name in reads(one)), statement)
 
 
-def fed_by(start: Statement, statements: Sequence[Statement]) -> list[Statement]:
-    """Return `start` and those of the statements after it that depend on it."""
-    chain, names = [start], writes(start)
-    for statement in statements[statements.index(start) + 1 :]:
-        if names & reads(statement):
+def fed_by(starts: Iterable[Statement], statements: Sequence[Statement]) -> list[Statement]:
+    """Return those of the statements that are among `starts`, or depend on one that is."""
+    chain: list[Statement] = []
+    for statement in statements:
+        if statement in starts or writes(chain) & reads(statement):
             chain.append(statement)
-            names |= writes(statement)
     return chain
-
-
-def uses_after(code: Code, statement: Statement, names: set[str]) -> list[cst.BaseExpression]:
-    """Return where the names are read further down a statement's function."""
-    end = code.extent(statement).end.line
-    found = (one for one in uses(code.scope(statement)) if variable(one) in names)
-    return [one for one in found if code.line(one) > end]

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import libcst as cst
 
-from .code import Code, Node, Statement
-from .flow import variable_is
-from .syntax import Expression, calls, is_variable, last_name, receiver, text, values_assigned, walk
+from . import syntax
+from .code import Code, Expression, Node, Statement
+from .edit import replace, rewritten
+from .flow import is_self
+from .syntax import callee, calls, is_variable, last_name, only, receiver, text, values_assigned
 
 
-def stepped_by(statement: Node) -> Expression | None:
+def stepped_by(statement: Node | None) -> Expression | None:
     """Return `optimizer` for `optimizer.step()` or `scaler.step(optimizer)`."""
     for call in calls(statement, "step"):
         owner = receiver(call)
-        if owner and "scaler" in text(owner).lower() and call.args:
+        if "scaler" in text(owner).lower() and call.args:
             return call.args[0].value
         if owner and "sched" not in text(owner).lower():
             return owner
@@ -23,12 +23,13 @@ def stepped_by(statement: Node) -> Expression | None:
 
 
 def next_step(code: Code, backward: Statement) -> Statement | None:
-    return next((one for one in code.after(backward) if stepped_by(one)), None)
+    return next(filter(stepped_by, code.after(backward)), None)
 
 
-def clears(statement: Node, optimizer: Expression) -> bool:
-    owners = map(receiver, calls(statement, "zero_grad"))
-    return any(owner and owner.deep_equals(optimizer) for owner in owners)
+def clears(optimizer: Expression, statement: Statement) -> bool:
+    """Tell whether a line is just a call of this optimizer's `zero_grad`."""
+    owners = filter(None, map(receiver, calls(only(statement), "zero_grad")))
+    return any(map(optimizer.deep_equals, owners))
 
 
 def parameters_of(code: Code, optimizer: Expression) -> Expression | None:
@@ -43,42 +44,32 @@ def parameters_of(code: Code, optimizer: Expression) -> Expression | None:
 
 def seen_from(attribute: Expression, value: Expression) -> Expression:
     """Rewrite `self.x` as `agent.x`, given another attribute of `agent`."""
-    if not isinstance(attribute, cst.Attribute):
-        return value
-    owner = attribute.value
-
-    class Renamer(cst.CSTTransformer):
-        def on_leave(self, original_node: Any, updated_node: Any) -> Any:
-            return owner if variable_is(updated_node, "self") else updated_node
-
-    return value.visit(Renamer())  # type: ignore[return-value]
+    if isinstance(attribute, cst.Attribute):
+        selves = filter(is_self, syntax.find(value, cst.Name))
+        value = rewritten(value, [replace(one, attribute.value) for one in selves])
+    return value
 
 
-def modules_in(parameters: Node) -> set[str]:
+def modules_in(parameters: Node | None) -> set[str]:
     """Return `actor` for `agent.actor.parameters()`."""
     owners = map(receiver, calls(parameters, "parameters", "named_parameters"))
     return {last_name(owner) for owner in owners if owner}
 
 
 def modules_stepped_by(code: Code, step: Statement | None) -> set[str]:
-    optimizer = stepped_by(step) if step else None
-    parameters = parameters_of(code, optimizer) if optimizer else None
-    return (modules_in(parameters) or _names_in(parameters)) if parameters else set()
+    optimizer = stepped_by(step)
+    return _trained_in(optimizer and parameters_of(code, optimizer))
 
 
 def all_trained(code: Code) -> set[str]:
     """Return the names of the modules and tensors that any optimizer was built on."""
     names: set[str] = set()
-    for node in code.nodes_mentioning("optim"):
-        if isinstance(node, cst.Call) and node.args and _builds_optimizer(node):
-            names |= modules_in(node.args[0]) or _names_in(node.args[0])
+    for call in code.search("optim", cst.Call):
+        is_class = call.args and callee(call)[:1].isupper()
+        if is_class and ("optim" in text(call.func) or modules_in(call.args[0])):
+            names |= _trained_in(call.args[0])
     return names
 
 
-def _names_in(node: Node) -> set[str]:
-    return {one.value for one in walk(node) if isinstance(one, cst.Name)} - {"self"}
-
-
-def _builds_optimizer(call: cst.Call) -> bool:
-    is_class = last_name(call.func)[:1].isupper()
-    return is_class and ("optim" in text(call.func) or bool(modules_in(call.args[0])))
+def _trained_in(parameters: Node | None) -> set[str]:
+    return modules_in(parameters) or syntax.words(parameters) - {"self"}

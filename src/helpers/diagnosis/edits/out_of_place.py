@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import libcst as cst
 
 from . import flow, syntax
-from .code import Node
+from .code import Expression, Node
 from .edit import Change, Edit, replace
 from .fault import Fault
-from .syntax import Expression, build, keyword, last_name, quote, receiver, text, without_argument
+from .syntax import build, callee, keyword, last_name, quote, receiver, text, without_argument
 
 _RANDOM_FILLS = {"normal_", "uniform_", "random_", "log_normal_", "cauchy_", "exponential_"}
 _RANDOM_FILLS |= {"geometric_", "bernoulli_"}
@@ -32,11 +32,11 @@ def compute_out_of_place(fault: Fault) -> Iterator[Edit]:
     extra = [*syntax.importing_torch(code, node)] if text(value).startswith("torch.") else []
     when = _if_the_base_is_used(fault, node)
     if statement is None:
-        yield Edit(code, f"{how}: {quote(value)}", [replace(node, value), *extra], when)
+        yield Edit(f"{how}: {quote(value)}", [replace(node, value), *extra], when)
     elif target and can_be_rebound(fault, target):
         new = syntax.assign(target, value)
         change = replace(statement, new.with_changes(semicolon=statement.semicolon))
-        yield Edit(code, f"{how}: {quote(new)}", [change, *extra], when)
+        yield Edit(f"{how}: {quote(new)}", [change, *extra], when)
 
 
 def compute_into_a_local(fault: Fault) -> Iterator[Edit]:
@@ -45,12 +45,12 @@ def compute_into_a_local(fault: Fault) -> Iterator[Edit]:
     if not (statement and value and isinstance(target, cst.Attribute)):
         return
     code, local = fault.code, target.attr
-    later = flow.uses_after(code, code.statement(statement), {text(target)})
+    later = flow.uses_after(code, statement, {text(target)})
     if later and local.value not in flow.reads(code.scope(statement)):
         new = syntax.assign(local, value)
         changes = [replace(statement, new), *(replace(one, local) for one in later)]
         when = f"{quote(target)} itself should stay as it is"
-        yield Edit(code, f"go on with a new tensor: {quote(new)}", changes, when)
+        yield Edit(f"go on with a new tensor: {quote(new)}", changes, when)
 
 
 def build_module_without_inplace(fault: Fault) -> Iterator[Edit]:
@@ -58,24 +58,17 @@ def build_module_without_inplace(fault: Fault) -> Iterator[Edit]:
     code, write = fault.code, fault.write
     if write is None or write.module_type is None or write.operation.endswith("_"):
         return
-    built = [
-        node
-        for node in code.nodes_mentioning(write.module_type)
-        if isinstance(node, cst.Call) and last_name(node.func) == write.module_type
-        if _inplace_flag(node)
-    ]
-    words = set((write.module or "").split("."))
-    named = [
-        call
-        for call in built
-        if words & {name.removeprefix("self.") for name in flow.writes(code.statement(call))}
-    ]
+    calls = code.search(write.module_type, cst.Call)
+    built = [call for call in calls if callee(call) == write.module_type and _inplace_flag(call)]
+    path = set((write.module or "").split("."))
+    path |= {f"self.{part}" for part in path}
+    named = [call for call in built if path & flow.writes(code.statement(call))]
     suspects = named or built
     intent = f"build `{write.module}` with `inplace=False`, the default"
     for call in suspects[:4] if len(suspects) > 1 else ():
-        yield Edit(code, intent, [Change(call, _without_flag)], is_guess=True)
+        yield Edit(intent, [Change(call, _without_flag)], is_guess=True)
     for group in filter(None, (suspects, built)):
-        yield Edit(code, intent, [Change(call, _without_flag) for call in group])
+        yield Edit(intent, [Change(call, _without_flag) for call in group])
 
 
 def can_be_rebound(fault: Fault, target: Expression) -> bool:
@@ -86,17 +79,14 @@ def can_be_rebound(fault: Fault, target: Expression) -> bool:
         return write is not None and write.via is None and not indexed
     if not syntax.is_variable(target):
         return False
-    is_parameter = fault.incident.counter.role == "parameter"
     if isinstance(target, cst.Attribute):
-        return not is_parameter and target.attr.value != "grad"
+        return not fault.is_parameter and target.attr.value != "grad"
     statement, name = code.statement(target), text(target)
-    loop = code.loop(statement)
-    comes_round = loop is not None and not (
-        isinstance(loop, cst.For) and name in flow.reads(loop.target)
-    )
-    is_read_later = bool(flow.uses_after(code, statement, {name}))
-    is_top_level = isinstance(code.scope(statement), cst.Module) and loop is None
-    return is_read_later or comes_round or is_top_level
+    if flow.uses_after(code, statement, {name}):
+        return True
+    if loop := code.loop(statement):  # the next round reads it, unless the loop sets it anew
+        return not (isinstance(loop, cst.For) and name in flow.reads(loop.target))
+    return code.function(statement) is None
 
 
 class _Rewrite(NamedTuple):
@@ -118,10 +108,9 @@ def _rewrite(fault: Fault) -> _Rewrite | None:
 
 def _if_the_base_is_used(fault: Fault, write: Node) -> str:
     """A write to a refused view was perhaps meant to change the tensor that it is a view of."""
-    code, made_by = fault.code, fault.incident.made_by
-    made = code.node_at(made_by.site) if made_by and fault.incident.kind == "view" else None
-    base = receiver(made) if isinstance(made, cst.Call) else None
-    is_used = base and flow.uses_after(code, code.statement(write), {text(base)} - {"torch"})
+    code, incident = fault.code, fault.incident
+    base = receiver(code.node_at(incident.made_by)) if incident.kind == "view" else None
+    is_used = base and flow.uses_after(code, write, {text(base)} - {"torch"})
     return f"the write need not reach {quote(base)}" if base and is_used else ""
 
 
@@ -151,8 +140,7 @@ def _chain(fault: Fault, call: cst.Call) -> cst.Call:
 
 
 def _writes(call: Node) -> bool:
-    name = last_name(call.func) if isinstance(call, cst.Call) else ""
-    return name.endswith("_") and not name.startswith("_")
+    return callee(call).endswith("_") and not callee(call).startswith("_")
 
 
 def _new_form(fault: Fault, call: cst.Call) -> tuple[Expression | None, Expression] | None:
@@ -160,22 +148,20 @@ def _new_form(fault: Fault, call: cst.Call) -> tuple[Expression | None, Expressi
     first = call.args[0].value if call.args else None
     if out := keyword(call, "out"):
         return out.value, without_argument(call, out)
-    if _inplace_flag(call) and fault.write and last_name(call.func) == fault.write.operation:
+    if _inplace_flag(call) and fault.write and callee(call) == fault.write.operation:
         return first, _without_flag(call)
-    if not _writes(call):
-        return None
     owner = receiver(call)
-    if owner is None or text(owner) in ("torch", "F") or last_name(owner) in ("init", "functional"):
-        has_twin = owner is None or last_name(owner) != "init"
-        return (first, _twin(call)) if has_twin else None
+    if not _writes(call) or last_name(owner) == "init":
+        return None
+    if owner is None or text(owner) in ("torch", "F") or last_name(owner) == "functional":
+        return first, _twin(call)
     return _new_method_form(call, owner)
 
 
 def _new_method_form(call: cst.Call, owner: Expression) -> tuple[Expression, Expression]:
-    target, name = owner, last_name(call.func)
+    target, name, values = owner, callee(call), syntax.arguments(call)
     if isinstance(owner, cst.Call) and _writes(owner) and (inner := receiver(owner)):
         target, owner = _new_method_form(owner, inner)
-    values = [arg.value for arg in call.args]
     if name == "zero_":
         return target, build("torch.zeros_like({x})", x=owner)
     if name == "fill_" and values:
@@ -190,10 +176,10 @@ def _new_method_form(call: cst.Call, owner: Expression) -> tuple[Expression, Exp
     return target, call if name in _WITHOUT_TWIN else _twin(call)
 
 
-def _twin(call: Any) -> cst.Call:
-    name = cst.Name(last_name(call.func)[:-1])
+def _twin(call: cst.Call) -> cst.Call:
+    name = cst.Name(callee(call)[:-1])
     func = call.func.with_changes(attr=name) if isinstance(call.func, cst.Attribute) else name
-    return call.with_changes(func=func)  # type: ignore[no-any-return]
+    return call.with_changes(func=func)
 
 
 def _inplace_flag(call: cst.Call) -> cst.Arg | None:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
 import libcst as cst
 from libcst.helpers import parse_template_expression
 
-from .code import Code, Node, Statement
-from .edit import Change
+from .code import Code, Expression, Node, SomeNode, Statement
+from .edit import Change, Edit, removing, replace, rewritten
 
-Expression = cst.BaseExpression
+Nodes = Node | Iterable[Node | None] | None  # one, several or none
 # What these return shares memory with what they were called on, or may.
 _VIEW_METHODS = {
     *("view", "view_as", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "expand"),
@@ -25,29 +25,64 @@ _ATOMS = (cst.Name, cst.Attribute, cst.Call, cst.Subscript)
 _PRINTER = cst.Module([])
 
 
-def text(node: Node) -> str:
-    return _PRINTER.code_for_node(node).strip()
+def text(node: Node | None) -> str:
+    return _PRINTER.code_for_node(node).strip() if node else ""
 
 
 def quote(node: Node) -> str:
     """Return code on one line and in backticks, for a sentence."""
-    bare = without_comments(node)
-    return f"`{textwrap.shorten(text(bare).replace('`', ''), 72, placeholder=' ...')}`"
+    bare = text(without_comments(node)).replace("`", "")
+    return f"`{textwrap.shorten(bare, 72, placeholder=' ...')}`"
+
+
+def each(nodes: Nodes) -> list[Node]:
+    return [nodes] if isinstance(nodes, Node) else [*filter(None, nodes or ())]
+
+
+def find(nodes: Nodes, *kinds: type[SomeNode]) -> list[SomeNode]:
+    """Return all of these kinds that the nodes are or hold, outer ones first."""
+    return [one for node in each(nodes) for one in _walk(node) if isinstance(one, kinds)]
 
 
 @lru_cache(maxsize=4096)
-def walk(node: Node) -> tuple[Node, ...]:
-    """Return a node and all that it holds, outer ones first."""
-    return (node, *(one for child in node.children for one in walk(child)))
+def _walk(node: Node) -> tuple[Node, ...]:
+    return (node, *(one for child in node.children for one in _walk(child)))
 
 
-def calls(node: Node, *names: str) -> list[cst.Call]:
-    """Return the calls within a node, or those to a function or method with one of the names."""
-    found = [one for one in walk(node) if isinstance(one, cst.Call)]
-    return [call for call in found if not names or last_name(call.func) in names]
+def words(nodes: Nodes) -> set[str]:
+    return {name.value for name in find(nodes, cst.Name)}
 
 
-def last_name(node: Node) -> str:
+def calls(nodes: Nodes, *names: str) -> list[cst.Call]:
+    """Return the calls within nodes, or those to a function or method with one of the names."""
+    return [call for call in find(nodes, cst.Call) if not names or callee(call) in names]
+
+
+def called(nodes: Nodes) -> set[str]:
+    """Return every word in what the nodes call: `self` and `actor` for `self.actor(x)`."""
+    return words(call.func for call in calls(nodes))
+
+
+def callee(node: Node | None) -> str:
+    """Return `relu` for `F.relu(x)`, and nothing for what is no call."""
+    return last_name(node.func) if isinstance(node, cst.Call) else ""
+
+
+def receiver(node: Node | None) -> Expression | None:
+    """Return `x` for `x.add_(y)`."""
+    function = node.func if isinstance(node, cst.Call) else None
+    return function.value if isinstance(function, cst.Attribute) else None
+
+
+def arguments(*calls: cst.Call) -> list[Expression]:
+    return [arg.value for call in calls for arg in call.args]
+
+
+def keyword(call: cst.Call, name: str | None) -> cst.Arg | None:
+    return next((arg for arg in call.args if arg.keyword and arg.keyword.value == name), None)
+
+
+def last_name(node: Node | None) -> str:
     """Return `bank` for `self.bank[i]`, and nothing for what is not a variable."""
     while isinstance(node, cst.Subscript):
         node = node.value
@@ -55,18 +90,18 @@ def last_name(node: Node) -> str:
     return node.value if isinstance(node, cst.Name) else ""
 
 
-def receiver(call: cst.Call) -> Expression | None:
-    return call.func.value if isinstance(call.func, cst.Attribute) else None
+def flattened(node: Expression) -> list[Expression]:
+    """Return `a`, `b` and `c` for `(a, [b, c])`, and anything else as it is."""
+    if isinstance(node, cst.Tuple | cst.List):
+        return [one for element in node.elements for one in flattened(element.value)]
+    return [node]
 
 
 def viewed(node: Node) -> Expression | None:
     """Return `x` for `x[0]`, `x.data` or `x.view(-1)`."""
-    if isinstance(node, cst.Subscript):
-        return node.value
-    if isinstance(node, cst.Attribute) and node.attr.value in _VIEW_ATTRIBUTES:
-        return node.value
-    is_view = isinstance(node, cst.Call) and last_name(node.func) in _VIEW_METHODS
-    return receiver(node) if is_view and isinstance(node, cst.Call) else None
+    if isinstance(node, cst.Subscript | cst.Attribute):
+        return None if is_variable(node) else node.value
+    return receiver(node) if callee(node) in _VIEW_METHODS else None
 
 
 def base(node: Expression) -> Expression:
@@ -82,43 +117,38 @@ def is_variable(node: Node) -> bool:
     return isinstance(node, cst.Attribute) and node.attr.value not in _VIEW_ATTRIBUTES
 
 
-def only(statement: Node) -> Node | None:
+def only(statement: Node | None) -> Node | None:
     """Return the one small statement of a line."""
-    is_single = isinstance(statement, cst.SimpleStatementLine) and len(statement.body) == 1
-    return statement.body[0] if is_single else None  # type: ignore[attr-defined]
+    body = statement.body if isinstance(statement, cst.SimpleStatementLine) else ()
+    return body[0] if len(body) == 1 else None
 
 
-def assignment(node: Node) -> tuple[Expression, Expression] | None:
-    """Return the target and the value of a plain assignment, or of a line that is one."""
-    match only(node) or node:
+def assignment(statement: Node | None) -> tuple[Expression | None, Expression | None]:
+    """Return the target and the value of a line that is a plain assignment."""
+    match only(statement):
         case cst.Assign(targets=[target], value=value):
             return target.target, value
-        case cst.AnnAssign(target=annotated, value=cst.BaseExpression() as value):
+        case cst.AnnAssign(target=annotated, value=Expression() as value):
             return annotated, value
-    return None
+    return None, None
 
 
 def values_assigned(code: Code, variable: Expression) -> Iterator[tuple[Expression, Expression]]:
     """Yield each target and value in the files where a variable of this name is assigned."""
     name = last_name(variable)
-    for node in code.nodes_mentioning(name) if name else ():
-        targets = [one.target for one in node.targets] if isinstance(node, cst.Assign) else []
-        targets += [node.target] if isinstance(node, cst.AnnAssign) and node.value else []
-        for target in targets:
-            pairs: list[Any] = [(target, value := node.value)]  # type: ignore[attr-defined]
-            if isinstance(target, cst.Tuple) and isinstance(value, cst.Tuple):
-                elements = zip(target.elements, value.elements, strict=False)
+    node: Any
+    for node in code.search(name, cst.Assign, cst.AnnAssign) if name else ():
+        for one in node.targets if isinstance(node, cst.Assign) else [node]:
+            pairs = [(one.target, node.value)] if node.value else []
+            if isinstance(one.target, cst.Tuple) and isinstance(node.value, cst.Tuple):
+                elements = zip(one.target.elements, node.value.elements, strict=False)
                 pairs = [(left.value, right.value) for left, right in elements]
             yield from (pair for pair in pairs if last_name(pair[0]) == name)
 
 
-def keyword(call: cst.Call, name: str) -> cst.Arg | None:
-    return next((arg for arg in call.args if arg.keyword and arg.keyword.value == name), None)
-
-
-def parse(source: str) -> Expression | None:
+def parse(name: str | None) -> Expression | None:
     """Parse a name that the recorder gave, in which `net.1.h` stands for `net[1].h`."""
-    first, *rest = source.split(".")
+    first, *rest = (name or "").split(".")
     source = first + "".join(f"[{part}]" if part.isdigit() else f".{part}" for part in rest)
     try:
         return cst.parse_expression(source)
@@ -140,9 +170,14 @@ def method(node: Expression, name: str) -> cst.Call:
     return cst.Call(cst.Attribute(owner, cst.Name(name)))
 
 
-def calling(node: Expression, name: str) -> Change:
-    """Return the change from `node` to `node.name()`."""
-    return Change(node, lambda new: method(new, name))
+def calling(name: str, nodes: Iterable[Expression]) -> list[Change]:
+    """Return the changes from each `node` to `node.name()`."""
+    return [Change(node, lambda new: method(new, name)) for node in nodes]
+
+
+def method_edit(why: str, name: str, nodes: Sequence[Expression], **options: Any) -> Edit:
+    """Return the edit from each `node` to `node.name()`, which quotes the first."""
+    return Edit(f"{why}: {quote(method(nodes[0], name))}", calling(name, nodes), **options)
 
 
 def assign(target: Any, value: Expression) -> cst.Assign:
@@ -153,17 +188,14 @@ def line(small: cst.BaseSmallStatement) -> Statement:
     return cst.SimpleStatementLine([small])
 
 
-def with_argument(call: cst.Call, value: Expression, name: str | None = None) -> cst.Call:
-    """Add an argument, or give a keyword that is there a new value."""
-    if name and (old := keyword(call, name)):
-        return call.with_changes(
-            args=[arg.with_changes(value=value) if arg is old else arg for arg in call.args]
-        )
+def passing(value: Expression, to: cst.Call, name: str | None = None) -> Change:
+    """Return the change that adds an argument, or gives a keyword that is there a new value."""
+    if old := keyword(to, name):
+        return replace(old.value, value)
     tight = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
     new = cst.Arg(value, cst.Name(name), tight) if name else cst.Arg(value)
-    place = 0 if name == "inputs" and all(arg.keyword for arg in call.args) else None
-    place = sum(arg.keyword is None for arg in call.args) if place is None else place
-    return call.with_changes(args=[*call.args[:place], new, *call.args[place:]])
+    at = sum(arg.keyword is None for arg in to.args)
+    return Change(to, lambda call: call.with_changes(args=[*call.args[:at], new, *call.args[at:]]))
 
 
 def without_argument(call: cst.Call, dropped: cst.Arg | None) -> cst.Call:
@@ -175,40 +207,37 @@ def without_argument(call: cst.Call, dropped: cst.Arg | None) -> cst.Call:
     return call.with_changes(args=kept)
 
 
-def without_comments(node: Any) -> Any:
-    return node.visit(_CommentRemover())
+def without_comments(node: Node) -> Any:
+    lines = [replace(one, cst.RemoveFromParent()) for one in find(node, cst.EmptyLine)]
+    ends = [replace(one, cst.TrailingWhitespace()) for one in find(node, cst.TrailingWhitespace)]
+    return rewritten(node, lines + ends)
 
 
-def moved(statement: Any) -> Statement:
+def moved(statement: Any) -> Any:
     """Return a statement with its comments, and without the blank lines above it."""
     comments = [one for one in statement.leading_lines if one.comment]
-    return statement.with_changes(leading_lines=comments)  # type: ignore[no-any-return]
+    return statement.with_changes(leading_lines=comments)
 
 
-def under_no_grad(code: Code, statements: Sequence[Any]) -> Iterator[Change]:
+def moving(statement: Statement, side: str, anchor: Statement) -> list[Change]:
+    """Return the changes that move a statement to "before" or "after" another."""
+    place: dict[str, Any] = {side: [moved(statement)]}
+    return [Change(statement, remove=True), Change(anchor, **place)]
+
+
+def under_no_grad(code: Code, statements: Sequence[Any]) -> list[Change]:
     first, *rest = statements
     body = cst.IndentedBlock([first.with_changes(leading_lines=()), *rest])
-    block = cst.With(
-        [cst.WithItem(build("torch.no_grad()"))], body, leading_lines=first.leading_lines
-    )
-    yield Change(first, lambda _: block)
-    yield from (Change(statement, remove=True) for statement in rest)
-    yield from importing_torch(code, first)
+    no_grad = cst.WithItem(build("torch.no_grad()"))
+    block = cst.With([no_grad], body, leading_lines=first.leading_lines)
+    return [replace(first, block), *removing(rest), *importing_torch(code, first)]
 
 
 def importing_torch(code: Code, near: Node) -> Iterator[Change]:
     """Add `import torch` to a file that has only `from torch import nn`, say."""
-    _, module = code.file(near)
-    imports = [one for one in module.body if isinstance(only(one), cst.Import | cst.ImportFrom)]
+    body = code.file(near).module.body
+    imports = [one for one in body if isinstance(only(one), cst.Import | cst.ImportFrom)]
     lines = [text(without_comments(one)) for one in imports]
     is_bound = any(one.startswith("import torch") and " as " not in one for one in lines)
     if imports and not is_bound:
         yield Change(imports[-1], after=[cst.parse_statement("import torch")])
-
-
-class _CommentRemover(cst.CSTTransformer):
-    def on_leave(self, original_node: Any, updated_node: Any) -> Any:
-        if isinstance(updated_node, cst.EmptyLine):
-            return cst.RemoveFromParent()
-        is_line_end = isinstance(updated_node, cst.TrailingWhitespace)
-        return cst.TrailingWhitespace() if is_line_end else updated_node

@@ -4,77 +4,75 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import libcst as cst
 
 from ..causes import carries_state, is_remade
 from . import flow, optimizers, syntax
-from .code import Statement
+from .code import Code, Expression, Statement
 from .edit import Change, Edit
 from .fault import Fault, Loss
-from .syntax import Expression, build, calls, last_name, method, quote, text
+from .syntax import build, calls, last_name, method, quote, text
+
+
+class _State(NamedTuple):
+    name: Expression
+    start: Expression | None  # what it is set to before training, or in its module's `__init__`
+    cut: cst.Assign  # detaches it
 
 
 def cut_between_steps(fault: Fault) -> Iterator[Edit]:
     """Detach a state after each update, or start it afresh."""
-    code, states = fault.code, _states(fault)
-    for loss in _nearest_to_the_state(fault, states) if states else ():
-        names = [_as_seen_in(fault, loss, name) for name, _ in states]
-        loop = code.loop(loss.backward)
-        is_set_in_loop = loop is None or any(flow.variable(n) in flow.writes(loop) for n in names)
-        if not is_set_in_loop and not is_remade(fault.incident):
-            continue
-        starts = [_first_value(fault, name) for name in names]
-        cuts = [
-            syntax.assign(name, _detached(name, depth, start))
-            for name, (_, depth), start in zip(names, states, starts, strict=True)
-        ]
-        last = optimizers.next_step(code, loss.backward) or loss.backward
+    if not (carried := _carried(fault)):
+        return
+    # When backward is called in a helper, put first the function that has the variable.
+    code, first = fault.code, flow.variable(carried[0][0])
+    for loss in sorted(fault.losses, key=lambda x: first not in flow.reads(code.scope(x.backward))):
+        states = [_state(code, _as_seen_in(code, loss, name), depth) for name, depth in carried]
+        names, _, cuts = zip(*states, strict=True)
         variables = set(map(flow.variable, names))
+        if loss.loop and not variables & flow.writes(loss.loop) and not is_remade(fault.incident):
+            continue
+        last = loss.step or loss.backward
         for later in code.after(last):  # such as `x = prediction`
             last = later if variables & flow.writes(later) and not calls(later, "detach") else last
-        added = f"{' and '.join(map(quote, cuts))} after line {code.extent(last).end.line}"
+        added = f"{' and '.join(map(quote, cuts))} after line {code.last_line(last)}"
         truncate = Edit(
-            code,
             f"truncate there: add {added}",
             [Change(last, after=[*map(syntax.line, cuts)])],
             when="each step continues from the last",
-            tidying=fault.dropping_retain_graph(loss),
+            tidying=loss.dropping_retain_graph,
             is_guess=not carries_state(fault.incident),
             cuts_on_purpose=True,
         )
         reset = replace(
             truncate,
             intent=f"start {' and '.join(map(quote, names))} afresh in each step",
-            changes=[_reset(fault, loss, names, starts)],
+            changes=[_reset(code, loss, states)],
             when="the steps are unrelated",
         )
-        yield from (
-            (reset, truncate) if _is_a_tally(loss, names[0], starts[0]) else (truncate, reset)
-        )
+        yield from (reset, truncate) if _is_a_tally(loss, states[0]) else (truncate, reset)
 
 
 def cut_at_each_call(fault: Fault) -> Iterator[Edit]:
     """Detach a module's state in its own method, where a framework owns the training loop."""
-    code, site = fault.code, fault.links[0].used_by.site if fault.links[0].used_by else None
-    user = code.statement_at(site)
-    function = code.scope(user) if user else None
-    if not (user and isinstance(function, cst.FunctionDef)):
+    code, user = fault.code, fault.code.statement_at(fault.links[0].used_by)
+    if not (function := code.function(user)):
         return
     cuts: list[Statement] = []
-    for state, depth in _states(fault):
-        if f"self.{last_name(state)}" in flow.reads(function):
-            start = _first_value(fault, name := build(f"self.{last_name(state)}"))
-            cut = syntax.line(syntax.assign(name, _detached(name, depth, start)))
-            if start and not calls(start):  # such as `None` or `0`
-                is_set = f"{text(name)} is not None"
-                test = is_set if text(start) == "None" else f"torch.is_tensor({text(name)})"
+    for node, depth in _carried(fault):
+        if (name := f"self.{last_name(node)}") in flow.reads(function):
+            state = _state(code, build(name), depth)
+            cut = syntax.line(state.cut)
+            if state.start and not calls(state.start):  # such as `None` or `0`
+                is_none = text(state.start) == "None"
+                test = f"{name} is not None" if is_none else f"torch.is_tensor({name})"
                 cut = cst.If(build(test), cst.IndentedBlock([cut]))
             cuts.append(cut)
     if cuts:
         first = next(one for one in code.ancestors(user) if code.parent(one) is function.body)
         yield Edit(
-            code,
             f"truncate there: detach it before line {code.line(first)}",
             [Change(first, before=cuts)],
             when=f"each call of `{function.name.value}` is a step that continues from the last",
@@ -83,19 +81,18 @@ def cut_at_each_call(fault: Fault) -> Iterator[Edit]:
         )
 
 
-def _is_a_tally(loss: Loss, name: Expression, start: Expression | None) -> bool:
+def _is_a_tally(loss: Loss, state: _State) -> bool:
     """Tell a list or a sum that collects one step's terms from a recurrent state."""
-    variable = flow.variable(name)
+    variable, start = flow.variable(state.name), text(state.start)
     is_summed = any(variable in flow.writes(one) & flow.reads(one) for one in loss.sources)
-    first = text(start) if start else ""
-    return first == "[]" or (first in ("0", "0.", "0.0") and is_summed)
+    return start == "[]" or (start in ("0", "0.", "0.0") and is_summed)
 
 
-def _states(fault: Fault) -> list[tuple[Expression, int]]:
+def _carried(fault: Fault) -> list[tuple[Expression, int]]:
     """Return each carried variable, and how many tuples or lists deep its tensors are."""
     found: dict[str, tuple[Expression, int]] = {}
     for link in fault.links:
-        node, depth = syntax.parse(link.tensor or ""), 0
+        node, depth = syntax.parse(link.tensor), 0
         while isinstance(node, cst.Subscript) and text(node.slice[0]).isdigit():
             node, depth = node.value, depth + 1
         if isinstance(node, cst.Name | cst.Attribute | cst.Subscript):
@@ -103,35 +100,32 @@ def _states(fault: Fault) -> list[tuple[Expression, int]]:
     return [found[name] for name in sorted(found)]
 
 
-def _nearest_to_the_state(fault: Fault, states: list[tuple[Expression, int]]) -> list[Loss]:
-    """Put first the function that has the variable, when backward is called in a helper."""
-    name = flow.variable(states[0][0])
-    return sorted(fault.losses, key=lambda x: name not in flow.reads(fault.code.scope(x.backward)))
-
-
-def _as_seen_in(fault: Fault, loss: Loss, name: Expression) -> Expression:
+def _as_seen_in(code: Code, loss: Loss, name: Expression) -> Expression:
     """Respell a name from an outer frame: `trainer.net.state` may be `self.net.state` here."""
-    scope, (root, *rest) = fault.code.scope(loss.backward), text(name).split(".")
-    known = flow.reads(scope)
-    if not isinstance(scope, cst.FunctionDef) or not rest or flow.variable(name) in known:
+    function, (root, *rest) = code.function(loss.backward), text(name).split(".")
+    known = flow.reads(function)
+    if not function or not rest or flow.variable(name) in known:
         return name
-    parameters = [parameter.name.value for parameter in scope.params.params]
+    parameters = [parameter.name.value for parameter in function.params.params]
     if len(rest) > 1 and rest[-2] in parameters:
         return build(".".join(rest[-2:]))
-    callees = [text(c.func) for one in (*loss.sources, loss.backward) for c in calls(one)]
-    if parameters[:1] == ["self"]:
-        is_own = f"self.{rest[0].partition('[')[0]}" in known
-        owners = ["self"] if is_own else [one for one in callees if one.startswith("self.")]
-        return build(".".join([(owners or ["self"])[0], *rest]))
-    return build(".".join([next((one for one in callees if one in parameters), root), *rest]))
+    callees = [text(call.func) for call in calls([*loss.sources, loss.backward])]
+    if parameters[:1] != ["self"]:
+        root = next((one for one in callees if one in parameters), root)
+    elif f"self.{rest[0].partition('[')[0]}" in known:
+        root = "self"
+    else:
+        root = next((one for one in callees if one.startswith("self.")), "self")
+    return build(".".join([root, *rest]))
 
 
-def _first_value(fault: Fault, name: Expression) -> Expression | None:
-    """Return what a variable is set to before training, or in its module's `__init__`."""
-    for target, value in syntax.values_assigned(fault.code, name):
+def _state(code: Code, name: Expression, depth: int) -> _State:
+    start = None
+    for target, value in syntax.values_assigned(code, name):
         if type(target) is type(name) and flow.variable(target) not in flow.reads(value):
-            return optimizers.seen_from(name, value)
-    return None
+            start = optimizers.seen_from(name, value)
+            break
+    return _State(name, start, syntax.assign(name, _detached(name, depth, start)))
 
 
 def _detached(name: Expression, depth: int, start: Expression | None) -> Expression:
@@ -143,15 +137,14 @@ def _detached(name: Expression, depth: int, start: Expression | None) -> Express
     return build(template, new=_detached(part, depth - 1, None), part=part, all=name)
 
 
-def _reset(
-    fault: Fault, loss: Loss, names: list[Expression], starts: list[Expression | None]
-) -> Change:
-    code, block = fault.code, fault.code.block(loss.backward) or [loss.backward]
+def _reset(code: Code, loss: Loss, states: list[_State]) -> Change:
+    block = code.block(loss.backward) or [loss.backward]
     lines = [
         syntax.line(syntax.assign(name, start or build("torch.zeros_like({x})", x=name)))
-        for name, start in zip(names, starts, strict=True)
+        for name, start, _ in states
     ]
-    if all(starts) and isinstance(code.enclosing(loss.backward), cst.For | cst.While):
+    is_in_loop = isinstance(code.enclosing(loss.backward), cst.For | cst.While)
+    if is_in_loop and all(state.start for state in states):
         return Change(block[0], before=lines)
     if isinstance(syntax.only(block[-1]), cst.Return):
         return Change(block[-1], before=lines)
