@@ -9,22 +9,26 @@ import signal
 import sys
 import textwrap
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from ..containment import what_escapes
 from ..diagnosis.causes import is_hidden_by_compile
+from ..fixing.diffs import git_diff
+from ..fixing.files import CannotApply, replace_files
+from ..fixing.patches import Outcome
+from ..fixing.progress import Progress
+from ..fixing.proving import find_patches
+from ..fixing.script import Script
+from ..fixing.showing import diagnosis_as_text, patches_as_text
 from ..processes.outcome import run_contained
 from ..processes.program import Program
 from ..processes.supervisor import signals_held
 from ..processes.terminal import say
 from ..recording.log.notes import COMPILE_NOTE, PROCESS_NOTE
+from ..views.report.as_json import report_as_json
+from ..views.report.steps import display_path
 from .diagnose import Status, output_path
-
-if TYPE_CHECKING:
-    from ..fixing.files import SourceFile
-    from ..fixing.patches import Outcome
-    from ..fixing.script import Script
 
 
 def register(subcommands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -51,10 +55,10 @@ def run(options: argparse.Namespace) -> int:
     script = _script(options)
     try:
         with _terminating_by_exception():
-            outcome, files = _prove(script, options)
+            outcome = _prove(script, options)
             if _was_hidden(outcome):
                 outcome = _diagnosis_alone(script, options.deep)
-            return _conclude(outcome, files, options)
+            return _conclude(outcome, script, options)
     except KeyboardInterrupt:
         say("autograd-clinic: stopped")
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's loop stops only on seeing this
@@ -63,8 +67,6 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _script(options: argparse.Namespace) -> Script:
-    from ..fixing.script import Script
-
     words = options.script[1:] if options.script[:1] == ["--"] else options.script
     if not words:
         options.parser.error("give a SCRIPT to run")
@@ -81,27 +83,15 @@ def _script(options: argparse.Namespace) -> Script:
     return Script(name, words[1:])
 
 
-def _prove(script: Script, options: argparse.Namespace) -> tuple[Outcome, dict[str, SourceFile]]:
-    from ..fixing.files import SourceFile
-    from ..fixing.measurements import Result
-    from ..fixing.progress import Progress
-    from ..fixing.proving import find_patches
+def _prove(script: Script, options: argparse.Namespace) -> Outcome:
     from ..recording.pytorch.private_api import UnsupportedTorchError, require_supported_torch
 
     try:
         require_supported_torch()
     except UnsupportedTorchError as error:
         options.parser.error(str(error))
-    files = {script.path: SourceFile.read(script.path)}
-
-    def read(first: Result) -> dict[str, str]:
-        for name in first.files:
-            with suppress(OSError):  # the program may have made it, in its scratch folder
-                files.setdefault(name, SourceFile.read(name))
-        return {name: files[name].text for name in first.files if name in files}
-
     with Progress(sys.stderr, sys.stderr.isatty(), after_seconds=1) as progress:
-        return find_patches(script, options.deep, read, progress.show), files
+        return find_patches(script, options.deep, progress.show)
 
 
 def _was_hidden(outcome: Outcome) -> bool:
@@ -113,8 +103,6 @@ def _was_hidden(outcome: Outcome) -> bool:
 
 
 def _diagnosis_alone(script: Script, deep: bool) -> Outcome:
-    from ..fixing.patches import Outcome
-
     say("autograd-clinic: running the program again, to watch all its processes, uncompiled")
     command = Program(script.name, False, script.arguments).command()
     with signals_held() as signals:
@@ -123,25 +111,20 @@ def _diagnosis_alone(script: Script, deep: bool) -> Outcome:
     return Outcome(trace, why_unproved=why if trace.incidents else "")
 
 
-def _conclude(outcome: Outcome, files: dict[str, SourceFile], options: argparse.Namespace) -> int:
-    from ..containment import what_escapes
-    from ..fixing.evidence import offers_of
-    from ..fixing.showing import diagnosis_as_text, patches_as_text
-
+def _conclude(outcome: Outcome, script: Script, options: argparse.Namespace) -> int:
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     colour &= os.environ.get("TERM") != "dumb"
     caveat = f"note: trial runs wrote to a scratch folder, which cannot contain {what_escapes()}"
-    patches = patches_as_text(outcome, offers_of(outcome), colour)
-    parts = diagnosis_as_text(outcome, colour), patches, textwrap.fill(caveat, 100)
-    _print("\n\n".join(filter(None, parts)))
+    parts = diagnosis_as_text(outcome, colour), patches_as_text(outcome, colour)
+    _print("\n\n".join(filter(None, (*parts, textwrap.fill(caveat, 100)))))
     try:
         if options.json:
-            _write_json(options.json, outcome, files)
+            _write_json(options.json, outcome, script)
     except OSError as problem:
         say(f"autograd-clinic: could not write the report: {problem}")
         return Status.WRONG_CALL
     if options.apply and outcome.trace.incidents:
-        return _apply(outcome, files, options.apply)
+        return _apply(outcome, script, options.apply)
     if outcome.patches:
         _print("Nothing was changed. To take patch 1, run this again with `--apply 1` after `fix`.")
     if outcome.trace.crash:
@@ -149,18 +132,14 @@ def _conclude(outcome: Outcome, files: dict[str, SourceFile], options: argparse.
     return Status.FINDINGS if outcome.trace.incidents else Status.CLEAN
 
 
-def _write_json(path: Path, outcome: Outcome, files: dict[str, SourceFile]) -> None:
-    from ..fixing.diffs import git_diff
-    from ..fixing.evidence import remarks_on
-    from ..views.report.as_json import report_as_json
-
-    report = report_as_json(outcome.trace)
+def _write_json(path: Path, outcome: Outcome, script: Script) -> None:
+    report, files = report_as_json(outcome.trace), script.originals
     report["patches"] = [
         {
             "diff": "".join(git_diff(files[name], text) for name, text in patch.texts.items()),
             "intent": patch.intent,
             "keeps_meaning": patch.keeps_meaning,
-            "evidence": [f"{label}: {sentence}" for label, sentence in remarks_on(patch)],
+            "evidence": [f"{label}: {sentence}" for label, sentence in patch.remarks],
         }
         for patch in outcome.patches
     ]
@@ -169,15 +148,12 @@ def _write_json(path: Path, outcome: Outcome, files: dict[str, SourceFile]) -> N
     path.write_text(json.dumps(report, indent=2) + "\n", "utf-8")
 
 
-def _apply(outcome: Outcome, files: dict[str, SourceFile], number: int) -> Status:
-    from ..fixing.files import CannotApply, replace_files
-    from ..views.report.steps import display_path
-
+def _apply(outcome: Outcome, script: Script, number: int) -> Status:
     try:
         if number > len(outcome.patches):
             raise CannotApply(f"there is no patch {number}")
         texts = outcome.patches[number - 1].texts
-        replace_files({files[name]: text for name, text in texts.items()})
+        replace_files({script.originals[name]: text for name, text in texts.items()})
     except (CannotApply, OSError) as problem:
         say(f"autograd-clinic: nothing was applied: {problem}")
         return Status.WRONG_CALL

@@ -26,16 +26,12 @@ def text_diff(name: str, old: str, new: str, context: int = 3) -> str:
 
 def git_diff(file: SourceFile, text: str) -> str:
     """Return a diff that `git apply` takes in the current folder, when it is sent as UTF-8."""
-    name, new = relative_name(file.path), file.encode(text)
+    name, new = Path(os.path.relpath(os.path.realpath(file.path))).as_posix(), file.encode(text)
     before, after = (data.decode("utf-8", "surrogateescape") for data in (file.data, new))
     diff = text_diff(name, before, after)
     if any("\udc80" <= character <= "\udcff" for character in diff):
         return _binary_diff(name, file.data, new)  # no UTF-8 text can match those lines
     return diff
-
-
-def relative_name(path: str) -> str:
-    return Path(os.path.relpath(os.path.realpath(path))).as_posix()
 
 
 def _binary_diff(name: str, old: bytes, new: bytes) -> str:

@@ -2,33 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
 
-from .patches import Outcome, Patch
+from .patches import Attempt, Outcome, Remark
 
 _MOST_NAMES = 3
-Remark = tuple[str, str]  # a label, and a sentence with code in backticks
 
 
-class Offer(NamedTuple):
-    """A patch as it is shown."""
-
-    intent: str
-    texts: Mapping[str, str]
-    remarks: Sequence[Remark]
-
-
-def offers_of(outcome: Outcome) -> list[Offer]:
-    return [Offer(patch.intent, patch.texts, [*remarks_on(patch)]) for patch in outcome.patches]
-
-
-def remarks_on(patch: Patch) -> Iterator[Remark]:
-    result, effect = patch.result, patch.effect
+def remarks_on(attempt: Attempt) -> Iterator[Remark]:
+    result, effect = attempt.result, attempt.effect
     passes = f"{result.pass_count} backward pass{'es' * (result.pass_count != 1)}"
     extent = f"to its end ({passes})" if result.final_values is not None else f"for {passes}"
     yield "proof", f"ran {extent} with no finding"
-    if patch.keeps_meaning:
+    if attempt.keeps_meaning:
         yield "proof", "keeps the meaning: the gradients equal those of the program as written"
     if effect is None:
         yield "effect", "the program as written has no gradients to compare with"
@@ -38,11 +24,11 @@ def remarks_on(patch: Patch) -> Iterator[Remark]:
     if effect.leaked:
         yield "warning", f"leaks: another loss now also trains {_names(effect.leaked)}"
     if effect.thinned:
-        label = "effect" if patch.cuts_on_purpose else "warning"
+        label = "effect" if attempt.cuts_on_purpose else "warning"
         yield label, f"cuts off part of the gradient of {_names(effect.thinned)}"
     if effect.dropped:
         yield "effect", f"drops a gradient that no step used, of {_names(effect.dropped)}"
-    if patch.keeps_meaning or effect.starved:
+    if attempt.keeps_meaning or effect.starved:
         return
     if effect.changes:
         yield "effect", f"changes the gradients as written: {_percentages(effect.changes, 'apart')}"
@@ -58,8 +44,7 @@ def remarks_on_the_fault(outcome: Outcome) -> Iterator[Remark]:
 
 
 def _percentages(errors: Sequence[tuple[str, float]], word: str) -> str:
-    parts = [f"`{name}`: {_percent(error)} {word}" for name, error in errors[:_MOST_NAMES]]
-    return ", ".join(parts) + _more(len(errors))
+    return _first_few([f"`{name}`: {_percent(error)} {word}" for name, error in errors])
 
 
 def _percent(error: float) -> str:
@@ -80,8 +65,9 @@ def _names(names: Collection[str]) -> str:
         f"`{members[0]}`" if len(members) == 1 else f"{len(members)} tensors of `{owner}`"
         for owner, members in groups.items()
     ]
-    return ", ".join(shown[:_MOST_NAMES]) + _more(len(shown))
+    return _first_few(shown)
 
 
-def _more(count: int) -> str:
-    return f" and {count - _MOST_NAMES} more" if count > _MOST_NAMES else ""
+def _first_few(parts: Sequence[str]) -> str:
+    more = len(parts) - _MOST_NAMES
+    return ", ".join(parts[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")

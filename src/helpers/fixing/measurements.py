@@ -21,6 +21,9 @@ class Subject(Protocol):
     def files(self) -> list[str]:
         """Return the user's files that the run has loaded."""
 
+    def editable(self, first: Result) -> Mapping[str, str]:
+        """Return the texts that may be edited, given what the first run brought back."""
+
 
 @dataclass(frozen=True)
 class Trial:

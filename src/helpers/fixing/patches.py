@@ -1,39 +1,52 @@
-"""A patch that ran, with its evidence, and the order in which patches are offered."""
+"""What came of trying edits, and the order in which those that work are offered."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..trace import Trace
 from .comparing import Effect, agree
 from .measurements import Result
 
+if TYPE_CHECKING:
+    from ..diagnosis.edits import Edit
+
 MOST_PATCHES = 3
+Remark = tuple[str, str]  # a label, and a sentence with code in backticks
 
 
-@dataclass(frozen=True)
-class Patch:
-    """One or more edits, after which the program ran without a finding."""
+@dataclass
+class Attempt:
+    """The program after some edits, and what came of running it."""
 
-    intent: str
-    texts: Mapping[str, str]  # the whole new text of each file that changes
     result: Result
-    effect: Effect | None  # against the program as written, if that could be computed
-    keeps_meaning: bool
-    assumes_intent: bool = False
-    cuts_on_purpose: bool = False
-    mends_a_slip: bool = False
+    texts: Mapping[str, str] = field(default_factory=dict)  # of each file that changes, whole
+    edits: Sequence[Edit] = ()
+    intents: Sequence[str] = ()
+    effect: Effect | None = None  # against the program as written, if that could be computed
+    keeps_meaning: bool = False
+
+    @property
+    def cuts_on_purpose(self) -> bool:
+        return any(edit.cuts_on_purpose for edit in self.edits)
 
     @property
     def does_harm(self) -> bool:
         """Whether it starves a parameter of its own loss, or lets another loss train it."""
-        effect = self.effect
-        if effect is None:
-            return False
-        return bool(
-            effect.starved or effect.leaked or (effect.thinned and not self.cuts_on_purpose)
-        )
+        effect = self.effect or Effect()
+        is_thinned = effect.thinned and not self.cuts_on_purpose
+        return bool(effect.starved or effect.leaked or is_thinned)
+
+
+class Patch(NamedTuple):
+    """An attempt as it is offered."""
+
+    intent: str
+    texts: Mapping[str, str]
+    remarks: Sequence[Remark]
+    keeps_meaning: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,15 +59,20 @@ class Outcome:
     has_trained: bool = True  # whether the process that was watched made a backward pass
 
 
-def ranked(patches: Sequence[Patch]) -> list[Patch]:
+def ranked(attempts: Sequence[Attempt]) -> list[Attempt]:
     """Choose the best few that differ in effect. Among equals, the one proposed first wins."""
-    order = sorted(patches, key=lambda p: (p.does_harm, not p.mends_a_slip, not p.keeps_meaning))
+    order = sorted(attempts, key=_demerits)
     if not order or order[0].does_harm:
         return []
-    has_meaning = any(patch.keeps_meaning for patch in order)
-    chosen: list[Patch] = []
-    for patch in order:
-        is_new = not any(agree(patch.result, other.result) for other in chosen)
-        if is_new and not (patch.does_harm and has_meaning):
-            chosen.append(patch)
+    has_meaning = any(attempt.keeps_meaning for attempt in order)
+    chosen: list[Attempt] = []
+    for attempt in order:
+        is_new = not any(agree(attempt.result, other.result) for other in chosen)
+        if is_new and not (attempt.does_harm and has_meaning):
+            chosen.append(attempt)
     return chosen[:MOST_PATCHES]
+
+
+def _demerits(attempt: Attempt) -> tuple[bool, bool, bool]:
+    mends_a_slip = any(edit.mends_a_slip for edit in attempt.edits)
+    return attempt.does_harm, not mends_a_slip, not attempt.keeps_meaning

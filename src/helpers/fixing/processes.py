@@ -31,9 +31,8 @@ def can_fork() -> bool:
 def run_trial(trial: Trial, patience: float, while_waiting: Callable[[], None]) -> Result:
     """Run a trial for at most `patience` seconds."""
     with TemporaryDirectory(prefix="autograd-clinic-", ignore_cleanup_errors=True) as folder:
-        scratch = Path(folder)
-        outbox = scratch / "result"
-        child = _Fork(trial, scratch, outbox) if can_fork() else _spawn(trial, scratch, outbox)
+        outbox = Path(folder, "result")
+        child = _Fork(trial, outbox) if can_fork() else _spawn(trial, outbox)
         try:
             deadline = time.monotonic() + patience
             while (status := child.poll()) is None and time.monotonic() < deadline:
@@ -52,7 +51,7 @@ def run_trial(trial: Trial, patience: float, while_waiting: Callable[[], None]) 
 class _Fork:
     """A forked trial, with as much of `Popen` as is needed here."""
 
-    def __init__(self, trial: Trial, scratch: Path, outbox: Path) -> None:
+    def __init__(self, trial: Trial, outbox: Path) -> None:
         from .trial import run_and_exit
 
         self.returncode: int | None = None
@@ -62,7 +61,7 @@ class _Fork:
             try:
                 os.setsid()
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
-                run_and_exit(trial, scratch, outbox)
+                run_and_exit(trial, outbox)
             except BaseException:
                 traceback.print_exc()
             finally:
@@ -82,9 +81,9 @@ class _Fork:
             os.kill(self.pid, signal.SIGKILL)
 
 
-def _spawn(trial: Trial, scratch: Path, outbox: Path) -> subprocess.Popen[bytes]:
-    orders = scratch / "trial"
-    orders.write_bytes(pickle.dumps((trial, scratch, outbox)))
+def _spawn(trial: Trial, outbox: Path) -> subprocess.Popen[bytes]:
+    orders = outbox.with_name("trial")
+    orders.write_bytes(pickle.dumps((trial, outbox)))
     environment = {"PYTHONHASHSEED": "0", **os.environ}  # or sets would differ between trials
     command = [sys.executable, "-P", "-m", f"{__package__}.trial", str(orders)]
     return subprocess.Popen(command, env=environment, start_new_session=True)

@@ -28,10 +28,8 @@ class Progress:
     def show(self, doing: str) -> None:
         if (now := time.monotonic()) < self._due:
             return
-        self._due, self.has_shown = (
-            now + (0.5 if self._in_place else _SECONDS_BETWEEN_LOG_LINES),
-            True,
-        )
+        self._due = now + (0.5 if self._in_place else _SECONDS_BETWEEN_LOG_LINES)
+        self.has_shown = True
         line = f"autograd-clinic: {doing} ({now - self._started:.0f} s)"
         text = f"\r{line:{_WIDTH}}" if self._in_place else f"{line}\n"
         print(text, end="", file=self._stream, flush=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from html import escape
 
@@ -14,8 +14,8 @@ from ..views.report.as_text import report_as_text
 from ..views.report.sections import sections_of
 from ..views.report.steps import display_path
 from .diffs import text_diff
-from .evidence import Offer, Remark, remarks_on_the_fault
-from .patches import Outcome
+from .evidence import remarks_on_the_fault
+from .patches import Outcome, Patch, Remark
 
 _WIDTH = 100
 _CONTROLS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")  # source must not steer the terminal
@@ -32,30 +32,30 @@ def diagnosis_as_text(outcome: Outcome, colour: bool) -> str:
     return report_as_text(sections_of(findings, outcome.trace.crash), outcome.trace.notes, colour)
 
 
-def patches_as_text(outcome: Outcome, offers: Sequence[Offer], colour: bool) -> str:
+def patches_as_text(outcome: Outcome, colour: bool) -> str:
     blocks = [[_text_remark(remark, colour, "") for remark in remarks_on_the_fault(outcome)]]
-    for number, offer in enumerate(offers, 1):
-        lines = [_text_remark((f"patch {number}", offer.intent), colour, "")]
-        lines += [_paint(x, x[:1], colour) for x in _diff_lines(offer, outcome.originals)]
-        blocks.append(lines + [_text_remark(remark, colour, "  ") for remark in offer.remarks])
+    for number, patch in enumerate(outcome.patches, 1):
+        lines = [_text_remark((f"patch {number}", patch.intent), colour, "")]
+        lines += [_paint(x, x[:1], colour) for x in _diff_lines(patch, outcome.originals)]
+        blocks.append(lines + [_text_remark(remark, colour, "  ") for remark in patch.remarks])
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def patches_as_html(outcome: Outcome, offers: Sequence[Offer]) -> str:
+def patches_as_html(outcome: Outcome) -> str:
     remarks = "".join(map(_html_remark, remarks_on_the_fault(outcome)))
     cards = [_card(AMBER, remarks)] if remarks else []
-    for number, offer in enumerate(offers, 1):
-        heading = _html_remark((f"patch {number}", offer.intent))
-        diff = "".join(map(_html_line, _diff_lines(offer, outcome.originals)))
-        evidence = "".join(map(_html_remark, offer.remarks))
-        is_doubtful = any(label in ("warning", "untested") for label, _ in offer.remarks)
+    for number, patch in enumerate(outcome.patches, 1):
+        heading = _html_remark((f"patch {number}", patch.intent))
+        diff = "".join(map(_html_line, _diff_lines(patch, outcome.originals)))
+        evidence = "".join(map(_html_remark, patch.remarks))
+        is_doubtful = any(label in ("warning", "untested") for label, _ in patch.remarks)
         body = f'{heading}<div style="margin:8px 0">{diff}</div>{evidence}'
         cards.append(_card(AMBER if is_doubtful else GREEN, body))
     return "".join(cards)
 
 
-def _diff_lines(offer: Offer, originals: Mapping[str, str]) -> Iterator[str]:
-    for name, text in offer.texts.items():
+def _diff_lines(patch: Patch, originals: Mapping[str, str]) -> Iterator[str]:
+    for name, text in patch.texts.items():
         for line in text_diff(name, originals[name], text, context=2).split("\n")[2:-1]:
             if line.startswith("@@"):
                 yield f"@@ {display_path(name)}, line {line.split()[1][1:].partition(',')[0]}"

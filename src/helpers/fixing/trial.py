@@ -66,12 +66,12 @@ class _Runner:
 
     def _before_pass(self) -> None:
         if self._has_finding():
-            self._finish(None, has_ended=False)
+            self._finish()
         if self._trial.failing_pass is not None and self._past_failure_since is not None:
             beyond = self._meter.count - self._trial.failing_pass
             is_slow = time.monotonic() - self._past_failure_since > _QUICK_SECONDS
             if beyond > (_FEWEST_PASSES if is_slow else _MOST_PASSES):
-                self._finish(None, has_ended=False)
+                self._finish()
 
     def _stop_when_training_is_over(self) -> None:
         """Do not sit through an evaluation, or a server, that follows the last backward pass."""
@@ -79,9 +79,9 @@ class _Runner:
             count, since = self._meter.count, self._past_failure_since
             time.sleep(max(_MOST_SECONDS_WITHOUT_A_PASS, since - self._started) if since else 1)
             if since and count == self._meter.count:
-                self._finish(None, has_ended=False)
+                self._finish()
 
-    def _finish(self, error: BaseException | None, has_ended: bool) -> NoReturn:
+    def _finish(self, error: BaseException | None = None, has_ended: bool = False) -> NoReturn:
         """End at once, so that the program can neither catch this nor run its exit handlers."""
         if os.getpid() == self._process:  # and not a child that the program forked
             self._finishing.acquire()
@@ -106,22 +106,18 @@ class _Runner:
         )
 
 
-def run_and_exit(trial: Trial, scratch: Path, outbox: Path) -> NoReturn:
-    """Run a trial in this process, which is then of no further use."""
+def run_and_exit(trial: Trial, outbox: Path) -> NoReturn:
+    """Run a trial in this process, and end it. The folder of `outbox` takes all that it writes."""
     nowhere = os.open(os.devnull, os.O_RDWR)
     for stream in (0, 1, 2):
         os.dup2(nowhere, stream)
-    contain_writes(scratch)
+    contain_writes(outbox.parent)
     os.environ["MPLBACKEND"] = "agg"  # or `plt.show()` would wait at a window in every trial
-    _seed_everything()
-    _Runner(trial, outbox).run()
-
-
-def _seed_everything() -> None:
     random.seed(0)
     torch.manual_seed(0)
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(0)
+    _Runner(trial, outbox).run()
 
 
 if __name__ == "__main__":

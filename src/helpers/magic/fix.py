@@ -8,7 +8,6 @@ import stat
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from html import escape
 from typing import Any
 
@@ -17,8 +16,8 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import clear_output, display
 
 from ..diagnosis import diagnose
-from ..fixing.evidence import Offer, offers_of
-from ..fixing.patches import MOST_PATCHES, Outcome
+from ..fixing.measurements import Result
+from ..fixing.patches import MOST_PATCHES, Outcome, Patch
 from ..fixing.processes import can_fork
 from ..fixing.progress import Progress
 from ..fixing.proving import find_patches
@@ -44,25 +43,18 @@ class CellFix:
     def prove(self, deep: bool) -> None:
         if can_fork():
             with Progress(sys.stdout, in_place=True, after_seconds=2) as progress:
-                self._outcome = find_patches(
-                    self, deep, lambda first: self._cells_in(first.trace), progress.show
-                )
+                self._outcome = find_patches(self, deep, progress.show)
             if progress.has_shown:
                 clear_output()
 
     def offer(self, trace: Trace) -> bool:
         """Show the patches for the real run's trace, and tell whether there is a new cell."""
         outcome = self._outcome
-        if outcome and outcome.trace.incidents:
-            offers = offers_of(outcome)
-        else:
-            outcome = Outcome(trace, self._cells_in(trace))
-            offers = _untested(outcome, _NOT_MET if self._outcome else _NO_FORK)
-        if not offers and not outcome.why_unproved:
-            outcome = replace(outcome, why_unproved="no small edit to a cell fits this fault")
-        html, text = patches_as_html(outcome, offers), patches_as_text(outcome, offers, False)
-        if offers:
-            cell = self._new_cell(offers[0])
+        if not (outcome and outcome.trace.incidents):
+            outcome = _untested(trace, self._cells_in(trace), _NOT_MET if outcome else _NO_FORK)
+        html, text = patches_as_html(outcome), patches_as_text(outcome, colour=False)
+        if outcome.patches:
+            cell = self._new_cell(outcome.patches[0])
             self._shell.set_next_input(cell, replace=False)
             html += (  # not every front end makes the cell
                 '<details><summary style="cursor:pointer">Patch 1 is in a new cell below, and here'
@@ -70,7 +62,7 @@ class CellFix:
                 f'<pre style="white-space:pre-wrap">{escape(cell)}</pre></details>'
             )
         display(Shown(html, text))
-        return bool(offers)
+        return bool(outcome.patches)
 
     def run(self, texts: Mapping[str, str]) -> None:
         """Run the edited cells, in a fork."""
@@ -81,6 +73,9 @@ class CellFix:
     def files(self) -> list[str]:
         return []
 
+    def editable(self, first: Result) -> dict[str, str]:
+        return self._cells_in(first.trace)
+
     def _cells_in(self, trace: Trace) -> dict[str, str]:
         cells = {name: f"{text}\n" for name, text in trace.sources.items() if name in self._numbers}
         return {**cells, self._label: self._source}
@@ -90,30 +85,26 @@ class CellFix:
         cells = {self._label: self._source, **texts}
         return sorted(cells.items(), key=lambda cell: self._numbers[cell[0]])
 
-    def _new_cell(self, offer: Offer) -> str:
+    def _new_cell(self, patch: Patch) -> str:
         """Join the cells, with `%magics` and `!commands` as the user typed them."""
         typed = "\n".join([*self._shell.history_manager.input_hist_raw, self._cell])  # type: ignore[union-attr]
         special = {line.strip() for line in typed.splitlines() if line.lstrip()[:1] in ("%", "!")}
         as_typed = {self._shell.transform_cell(line).strip(): line for line in special}
-        code = "\n\n".join(text.strip("\n") for _, text in self._in_order(offer.texts))
+        code = "\n\n".join(text.strip("\n") for _, text in self._in_order(patch.texts))
         lines = [x.replace(x.strip(), as_typed.get(x.strip(), x.strip())) for x in code.split("\n")]
-        is_untested = offer.remarks[0][0] == "untested"
+        is_untested = patch.remarks[0][0] == "untested"
         return "\n".join(["# This edit is untested."] * is_untested + lines)
 
 
-def _untested(outcome: Outcome, why: str) -> list[Offer]:
+def _untested(trace: Trace, cells: Mapping[str, str], why: str) -> Outcome:
     from ..diagnosis.edits import Code, likeliest
 
-    code = Code(outcome.originals)
-    edits = likeliest(diagnose(outcome.trace)[0].incidents, code, MOST_PATCHES)
-    return [
-        Offer(
-            one.describe(one.cuts_on_purpose),
-            one.new_texts(code, one.cuts_on_purpose),
-            [("untested", why)],
-        )
-        for one in edits
-    ]
+    code, patches = Code(cells), []
+    for edit in likeliest(diagnose(trace)[0].incidents, code, MOST_PATCHES):
+        tidy = edit.cuts_on_purpose
+        patches.append(Patch(edit.describe(tidy), edit.new_texts(code, tidy), [("untested", why)]))
+    why_none = "" if patches else "no small edit to a cell fits this fault"
+    return Outcome(trace, cells, patches, why_unproved=why_none)
 
 
 def _cut_off_from_the_notebook(shell: Any) -> None:
