@@ -41,27 +41,15 @@ _BY_ROLE = {
     "input": Cause.INPUT,
     "activation": Cause.ACTIVATION,
 }
-_LESSONS = {
-    Cause.STEP: "02_step_between.ipynb",
-    Cause.CARRIED_STATE: "03_lstm_state.ipynb",
-    Cause.PARAMETER: "02_step_between.ipynb",
-    Cause.BUFFER: "06_fifo_buffer.ipynb",
-    Cause.INPUT: "07_overwritten_activations.ipynb",
-    Cause.ACTIVATION: "07_overwritten_activations.ipynb",
-    Cause.FREED: "02_step_between.ipynb",
-    Cause.LEAF: "01_primer.ipynb",
-    Cause.VIEW: "01_primer.ipynb",
-    Cause.UNTRACKED: "09_no_error.ipynb",
-    Cause.INFERENCE: "01_primer.ipynb",
-    Cause.EXPANDED: "01_primer.ipynb",
-    Cause.OVERLAP: "06_fifo_buffer.ipynb",
-    Cause.OUT_ARGUMENT: "01_primer.ipynb",
-    Cause.KEPT_GRAPH: "03_lstm_state.ipynb",
-    Cause.UNKNOWN: "10_your_own_bug.ipynb",
+_TAUGHT_IN = {
+    "01_primer": (Cause.LEAF, Cause.VIEW, Cause.INFERENCE, Cause.EXPANDED, Cause.OUT_ARGUMENT),
+    "02_step_between": (Cause.STEP, Cause.PARAMETER, Cause.FREED),
+    "03_lstm_state": (Cause.CARRIED_STATE, Cause.KEPT_GRAPH),
+    "06_fifo_buffer": (Cause.BUFFER, Cause.OVERLAP),
+    "07_overwritten_activations": (Cause.INPUT, Cause.ACTIVATION),
+    "09_no_error": (Cause.UNTRACKED,),
+    "10_your_own_bug": (Cause.UNKNOWN,),
 }
-_CHUNKS_LESSON = "04_char_rnn.ipynb"
-_MODULE_STATE_LESSON = "05_module_state.ipynb"
-_TWO_NETWORKS_LESSON = "08_two_networks.ipynb"
 
 
 def cause_of(incident: Incident) -> Cause:
@@ -110,20 +98,25 @@ def is_remade(incident: Incident) -> bool:
     return any(link.remade for link in incident.links)
 
 
+def follows_a_failed_pass(incident: Incident) -> bool:
+    return incident.follows_failure or bool(incident.freed_by and incident.freed_by.error)
+
+
 def lesson_for(cause: Cause, incident: Incident, link: str | None) -> str:
+    """Return the name of the notebook to read, without its suffix."""
     if cause in (Cause.CARRIED_STATE, Cause.FREED) and carries_state(incident):
         if not is_remade(incident):
-            return _TWO_NETWORKS_LESSON
+            return "08_two_networks"
         if link and "." in link:
-            return _MODULE_STATE_LESSON
+            return "05_module_state"
         retains = incident.backward and incident.backward.retain_graph
-        return _LESSONS[Cause.CARRIED_STATE] if retains or cause is Cause.FREED else _CHUNKS_LESSON
-    if cause is Cause.STEP and follows_another_loss(incident):
-        return _TWO_NETWORKS_LESSON
-    return _LESSONS[cause]
+        return "03_lstm_state" if retains or cause is Cause.FREED else "04_char_rnn"
+    if cause is Cause.STEP and _follows_another_loss(incident):
+        return "08_two_networks"
+    return next(lesson for lesson, causes in _TAUGHT_IN.items() if cause in causes)
 
 
-def follows_another_loss(incident: Incident) -> bool:
+def _follows_another_loss(incident: Incident) -> bool:
     """Tell whether the step was for another backward call, as with a GAN's two losses."""
     backward, write = incident.backward, incident.writes[0]
     if backward is None or len(incident.writes) > 1:

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..trace import Incident, Kind, Site, Trace
-from . import neighbours, wording
-from .causes import Cause, carries_state, cause_of, lesson_for, updates_itself
+from . import wording
+from .causes import carries_state, cause_of, lesson_for
 from .finding import Finding
 from .remedies import remedies_for
-from .reruns import rerun_remedies
 
 
 class _Reason(NamedTuple):
@@ -56,8 +55,10 @@ def _covers(first: _Reason, later: _Reason) -> bool:
 
 
 def _write_sites(incident: Incident) -> tuple[Site, ...]:
-    if incident.neighbour:
-        return neighbours.lines_to_blame(incident)
+    if neighbour := incident.neighbour:
+        is_bystander = neighbour.fault == "inference-saved" and incident.made_by
+        calls = [incident.made_by, None if is_bystander else neighbour.call]
+        return tuple(call.site for call in calls if call and call.site)
     events = [incident.freed_by] if incident.freed_by else incident.writes
     sites: dict[tuple[str, int], Site] = {}
     for event in events:
@@ -74,13 +75,16 @@ def _describe(group: Sequence[Incident], sources: Mapping[str, str] | None) -> F
     others = dict.fromkeys(wording.tensor_name(incident) for incident in group[1:])
     saved_version, current_version = wording.versions(first)
     # The tensors that one backward pass met share a count.
-    occurrences = sum({_moment(one): one.occurrences for one in group}.values())
+    counts = {one.backward.tick if one.backward else id(one): one.occurrences for one in group}
+    occurrences, saver = sum(counts.values()), first.saved_by
+    if not saver and first.neighbour and first.neighbour.fault == "inference-saved":
+        saver = first.neighbour.call
     return Finding(
         kind=first.kind,
         tensor=tensor,
         cause=cause.value,
         headline=wording.headline(first),
-        saved_at=first.saved_by.site if first.saved_by else neighbours.refused_save(first),
+        saved_at=saver.site if saver else None,
         written_at=_write_sites(first),
         needed_at=first.backward.site if first.backward else None,
         saved_version=saved_version,
@@ -88,25 +92,10 @@ def _describe(group: Sequence[Incident], sources: Mapping[str, str] | None) -> F
         link=link,
         other_tensors=tuple(other for other in others if other != tensor),
         notes=tuple(wording.notes(first, cause, link, occurrences)),
-        remedies=() if sources is None else _remedies(group, cause, link, sources),
-        lesson=lesson_for(cause, first, link),
+        remedies=() if sources is None else remedies_for(group, cause, link, sources),
+        lesson=f"{lesson_for(cause, first, link)}.ipynb",
         incidents=tuple(group),
         occurrences=occurrences,
         ranks=first.ranks,
         made_at=first.made_by.site if first.made_by else None,
     )
-
-
-def _remedies(
-    group: Sequence[Incident], cause: Cause, link: str | None, sources: Mapping[str, str]
-) -> tuple[str, ...]:
-    incident = group[0]
-    if updates_itself(incident):
-        return neighbours.UPDATE_ONCE
-    if incident.neighbour:
-        return neighbours.account_of(incident, wording.quoted_name(incident)).remedies
-    return tuple(rerun_remedies(incident) or remedies_for(group, cause, link, sources))
-
-
-def _moment(incident: Incident) -> int:
-    return incident.backward.tick if incident.backward else id(incident)

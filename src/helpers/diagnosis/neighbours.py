@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..trace import Fault, Incident, Neighbour, Site
+from ..trace import Fault, Incident
 
 
 class Account(NamedTuple):
@@ -70,15 +70,12 @@ _EXPANDED_IN_BACKWARD = _ACCOUNTS["expanded"]._replace(
 _EXPANDED_UNSEEN = _ACCOUNTS["expanded"]._replace(
     remedies=("write to a `.clone()` of {name}, in which each element has memory of its own",)
 )
-UPDATE_ONCE = (
-    "make the update outside the checkpoint, and pass a `.clone()` of the state in as an argument",
-    "for a layer that updates itself, as under `spectral_norm`, leave it out of the checkpoint",
-)
 
 
 def account_of(incident: Incident, name: str = "it") -> Account:
     """Return the words for an incident of the kind "neighbour"."""
-    neighbour = _neighbour(incident)
+    neighbour = incident.neighbour
+    assert neighbour is not None
     account = _ACCOUNTS[neighbour.fault]
     if neighbour.fault == "expanded" and incident.made_by is None:
         account = _EXPANDED_IN_BACKWARD if neighbour.in_backward else _EXPANDED_UNSEEN
@@ -87,21 +84,3 @@ def account_of(incident: Incident, name: str = "it") -> Account:
         note=account.note.format(graphs=neighbour.graphs),
         remedies=tuple(remedy.format(name=name) for remedy in account.remedies),
     )
-
-
-def lines_to_blame(incident: Incident) -> tuple[Site, ...]:
-    neighbour = _neighbour(incident)
-    is_bystander = neighbour.fault == "inference-saved" and incident.made_by
-    calls = [incident.made_by, None if is_bystander else neighbour.call]
-    return tuple(call.site for call in calls if call and call.site)
-
-
-def refused_save(incident: Incident) -> Site | None:
-    neighbour = incident.neighbour
-    is_save = neighbour and neighbour.fault == "inference-saved"
-    return neighbour.call.site if neighbour and neighbour.call and is_save else None
-
-
-def _neighbour(incident: Incident) -> Neighbour:
-    assert incident.neighbour is not None
-    return incident.neighbour

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..trace import BUFFER_BROADCAST, Incident
-from .causes import Cause, carries_state, is_refused_write, is_remade
+from . import causes
+from .causes import Cause
+from .neighbours import account_of
 from .wording import quoted_link, quoted_name
 
 _MOST_REMEDIES = 3
@@ -15,12 +17,12 @@ _NEW_TENSOR = "build a new tensor in place of the write, or write to a `.clone()
 
 def remedies_for(
     incidents: Sequence[Incident], cause: Cause, link: str | None, sources: Mapping[str, str]
-) -> list[str]:
+) -> tuple[str, ...]:
     incident = incidents[0]
-    return (
+    return tuple(
         [*_where_no_edit_helps(incident)]
         or _from_edits(incidents, sources)
-        or [*_general_rules(incident, cause, link)]
+        or _general_rules(incident, cause, link)
     )
 
 
@@ -37,14 +39,28 @@ def _from_edits(incidents: Sequence[Incident], sources: Mapping[str, str]) -> li
 
 def _where_no_edit_helps(incident: Incident) -> Iterator[str]:
     calls = {one.call for one in (incident.freed_by, incident.backward) if one}
-    is_step = any(write.optimizer for write in incident.writes)
-    if incident.writes and incident.writes[0].operation == BUFFER_BROADCAST:
+    name, is_step = quoted_name(incident), any(write.optimizer for write in incident.writes)
+    if causes.updates_itself(incident):
+        yield (
+            "make the update outside the checkpoint, "
+            "and pass a `.clone()` of the state in as an argument"
+        )
+        yield (
+            "for a layer that updates itself, as under `spectral_norm`, "
+            "leave it out of the checkpoint"
+        )
+    elif incident.neighbour:
+        yield from account_of(incident, name).remedies
+    elif causes.follows_a_failed_pass(incident):
+        yield "run the forward pass again: the fault to mend is the first error, not this one"
+    elif incident.unwatched_cells is not None:
+        yield "run `%diagnose on`, then run the cells again from the forward pass on"
+    elif incident.writes and incident.writes[0].operation == BUFFER_BROADCAST:
         yield (
             "DistributedDataParallel overwrites buffers at each forward pass: make one pass "
             "for each backward, or give it `broadcast_buffers=False`, so each keeps its own"
         )
     elif incident.kind == "stale" and (incident.counter.name or "").endswith(".grad"):
-        name = quoted_name(incident)
         yield f"build the loss from a `.clone()` of {name}, or from `torch.autograd.grad`"
     elif incident.kind == "freed" and "nested" in calls:
         yield "a reentrant checkpoint runs a backward pass of its own: use `use_reentrant=False`"
@@ -65,9 +81,9 @@ def _general_rules(incident: Incident, cause: Cause, link: str | None) -> Iterat
     elif cause is Cause.LEAF:
         yield "if this is an update to a parameter, put it under `with torch.no_grad():`"
         yield f"if it is part of the forward pass, {_NEW_TENSOR}"
-    elif cause is Cause.VIEW and not is_refused_write(incident):
+    elif cause is Cause.VIEW and not causes.is_refused_write(incident):
         yield "take a `.clone()` of the view before anything writes to it or to its base"
-    elif carries_state(incident) and (is_parameter or cause is Cause.FREED):
+    elif causes.carries_state(incident) and (is_parameter or cause is Cause.FREED):
         yield from _about_the_link(incident, quoted_link(link))
     elif cause is Cause.FREED or write is None:
         yield f"if gradients should flow through {name}, compute it again for each backward pass"
@@ -92,7 +108,7 @@ def _general_rules(incident: Incident, cause: Cause, link: str | None) -> Iterat
 
 
 def _about_the_link(incident: Incident, name: str) -> Iterator[str]:
-    if is_remade(incident):
+    if causes.is_remade(incident):
         yield f"if each step continues from the last, detach {name} between steps"
         yield "if the steps are unrelated, start each one from a fresh value"
     else:

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from ..recording.pytorch.messages import parse_stale
 from ..trace import CACHED, SELF_UPDATED, Incident, Link, Operation
-from .causes import Cause, carries_state, is_refused_write, updates_itself
+from .causes import Cause, carries_state, follows_a_failed_pass, is_refused_write, updates_itself
 from .neighbours import account_of
-from .reruns import follows_a_failed_pass, rerun_notes
 
+_MOST_CELLS_NAMED = 4
 _WHY_NO_ERROR = {
     "data": "a write through `.data` uses another version counter, so PyTorch cannot notice it",
     "fused": "a fused optimizer step raises no version, so PyTorch cannot notice it",
@@ -144,7 +144,7 @@ def notes(incident: Incident, cause: Cause, link: str | None, occurrences: int) 
     if incident.kind in ("stale", "silent"):
         yield from _about_the_save(incident)
         yield from _about_unseen_writes(incident) if incident.unwatched_cells is None else ()
-    yield from rerun_notes(incident)
+    yield from _about_reruns(incident)
     if carries_state(incident):
         verb = "tie" if link and ", " in link else "ties"
         subject = quoted_link(link) if link else "a tensor"
@@ -161,11 +161,10 @@ def notes(incident: Incident, cause: Cause, link: str | None, occurrences: int) 
     elif cause is Cause.VIEW:
         yield _why_view_is_protected(incident.error or "")
     elif cause is Cause.UNTRACKED:
-        reason: str | None = (incident.save and incident.save.unchecked) or incident.writes[
-            0
-        ].concealed
+        unchecked = incident.save.unchecked if incident.save else None
+        reason: str = unchecked or incident.writes[0].concealed or "unseen"
         reason = SELF_UPDATED if updates_itself(incident) else reason
-        yield f"no error was raised, but the gradient is wrong: {_WHY_NO_ERROR[reason or 'unseen']}"
+        yield f"no error was raised, but the gradient is wrong: {_WHY_NO_ERROR[reason]}"
     if incident.only_compiled:
         yield (
             "this happens only when compiled: a second run without `torch.compile` went past this "
@@ -214,6 +213,20 @@ def _about_unseen_writes(incident: Incident) -> Iterator[str]:
         seen = sum(write.after - write.before for write in writes)
         if seen < incident.current_version - incident.save.version:
             yield f"the versions show further writes that were not seen, made {where}"
+
+
+def _about_reruns(incident: Incident) -> Iterator[str]:
+    """For faults that come of how the code was run: in cells, or a second time."""
+    if incident.waiting:
+        yield f"nothing has failed yet, but backward from `{incident.waiting}` now will"
+    elif incident.follows_failure:
+        yield "this line failed before, unwatched, and a failed pass frees what it went through"
+    elif follows_a_failed_pass(incident):
+        yield "the failed run freed it: a backward pass frees each node as it goes, error or not"
+    elif (cells := incident.unwatched_cells) is not None:
+        named = ", ".join(cell.removeprefix("Cell ") for cell in cells)
+        suspects = f" (since the save: {named})" if 0 < len(cells) <= _MOST_CELLS_NAMED else ""
+        yield f"the write was not seen: another cell made it while nothing watched{suspects}"
 
 
 def _why_view_is_protected(error: str) -> str:
