@@ -37,8 +37,9 @@ def filled(tmp_path):
         csv.writer(text, delimiter=separator, lineterminator=newline).writerows(rows)
         path.write_bytes(text.getvalue().encode(encoding))
         book = read_gradebook(path)
-        matched, unmatched = match_students(list(scores), people(book), book.system)
-        by_row = {person: scores[student] for student in matched for person in matched[student]}
+        matches = match_students(list(scores), people(book), book.system)
+        unmatched = {student: why for student, why in matches.items() if isinstance(why, str)}
+        by_row = {p: scores[each] for each in scores.keys() - unmatched for p in matches[each]}
         data, notes = fill(book, by_row, **{"out_of": 20, "title": "Repair", **options})
         result = SimpleNamespace(data=data, notes=notes, unmatched=unmatched)
         lines = io.StringIO(result.data.decode(encoding), newline="")

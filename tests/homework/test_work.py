@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from autograd_clinic.homework.grading.marking import find_answers
+from autograd_clinic.homework.grading.marking import Answers
 from autograd_clinic.homework.grading.statements import statements
 from autograd_clinic.homework.grading.work import read_files
 from autograd_clinic.homework.key import Behaviour, Key, Label, Question
@@ -31,7 +31,7 @@ KEY = Key(title="", edition="this", setup="", trial_seed=0, questions=[QUESTION,
 
 def code_in(data, name="a.ipynb"):
     (work,), _ = read_files(uploads({name: data}))
-    return [statement.source for statement in find_answers(work, KEY).code]
+    return [statement.source for statement in Answers(work, KEY).code]
 
 
 def test_untouched_starters_and_visible_tests_are_dropped():

@@ -108,7 +108,7 @@ def with_variants(
 
 
 def draw_variant(sources: Sequence[str], seed: str) -> tuple[Key, list[Section]]:
-    """Draw again after a draw that cannot be set, as among a whole class there may be one."""
+    """Compose a variant in up to three draws, as in a whole class one may fail its checks."""
     for again in ["", "/again"]:
         with suppress(HomeworkError):
             return compose(sources, seed + again)

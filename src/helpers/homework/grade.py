@@ -16,7 +16,7 @@ from .results.corrections import CORRECTIONS_FILE, LATE_PENALTY, Correction, rea
 from .results.members import Member, list_members, variants_of
 from .results.pages import printable
 from .results.resubmissions import query_outdated
-from .results.standings import Standing, standings
+from .results.standings import Standing, settled_totals, standings
 from .running.limits import Limits
 
 FILLED_FILE, UNMATCHED_FILE = "gradebook-filled.csv", "unmatched.csv"
@@ -54,7 +54,7 @@ def grade(
         members, passed_over = list_members(submissions, roster, system, corrections)
         claim_folder(out, key)
         variants = {
-            member.submission.student: own[0]
+            member.submission: own[0]
             for member in members
             if member.submission and (own := variants_of(member, key))
         }
@@ -95,7 +95,7 @@ def grade(
 
 
 def refuse_to_lose(review: Path, corrections: list[Correction], file: Path, key: Key) -> None:
-    """The review list is written afresh, so what was typed into it must be safe first."""
+    """Stop if the review list, which is written afresh, has a value that was not copied."""
     kept = {(each.student, each.what) for each in corrections}
     for typed in read_corrections(review, key):
         if (typed.student, typed.what) not in kept:
@@ -106,7 +106,7 @@ def refuse_to_lose(review: Path, corrections: list[Correction], file: Path, key:
 
 
 def headline(marked: Sequence[Standing], key: Key) -> str:
-    totals = [each.total for each in marked if each.total is not None and not each.queries]
+    totals = settled_totals(marked)
     waiting = f", {len(marked) - len(totals)} for review" * (len(totals) < len(marked))
     mean = f" The mean is {sum(totals) / len(totals):.1f} of {key.points:g}." if totals else ""
     return f"{key.title}: {len(totals)} graded{waiting}.{mean}"

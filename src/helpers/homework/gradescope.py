@@ -94,7 +94,7 @@ def grade_folder(folder: Path, key: Key, users: list[dict[str, Any]]) -> Standin
     if own:  # Gradescope cannot hold a mark back, so another's variant is marked by their own key.
         key = replace(own[0], variants=own)
     limits = Limits(user=STUDENT_ACCOUNT if is_moved and is_root() else None)
-    return standings(members, {submission.student: grade_alone(uploads, key, limits)}, key)[0]
+    return standings(members, {submission: grade_alone(uploads, key, limits)}, key)[0]
 
 
 def as_tests(standing: Standing, key: Key) -> list[MarkedTests]:

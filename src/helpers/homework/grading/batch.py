@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
+from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
-from queue import LifoQueue
 
 import psutil
 from pydantic import TypeAdapter
@@ -20,7 +19,6 @@ from tqdm import tqdm
 
 from ..errors import HomeworkError
 from ..key import Key
-from ..lms.matching import Student
 from ..lms.submissions import Submission, Upload
 from ..marks import GRADED, Result
 from ..running.limits import Limits
@@ -49,54 +47,41 @@ def claim_folder(folder: Path, key: Key) -> None:
 def grade_all(
     submissions: Sequence[Submission],
     key: Key,
-    variants: Mapping[Student, Key],
+    variants: Mapping[Submission, Key],
     limits: Limits,
     folder: Path,
-) -> tuple[dict[Student, Result], int]:
+) -> tuple[dict[Submission, Result], int]:
     """Return the results, and how many of them were kept from an earlier run."""
-    grader = hashlib.sha256(
-        f"{PROGRESS_FORMAT}{version('autograd-clinic')}{key.to_json()}".encode()
-    )
+    grader = sha256(f"{PROGRESS_FORMAT}{version('autograd-clinic')}{key.to_json()}".encode())
     files = {}
     for submission in submissions:
         # A result stands for as long as the files, the key and the grader are the same.
         uploads = submission.uploads[:MAX_FILES]
         digests = [digest(upload) for upload in uploads]
         submission.contents = "".join(sorted(set(digests)))
-        edition = variants.get(submission.student, key).edition
+        edition = variants.get(submission, key).edition
         state = json.dumps([grader.hexdigest(), edition, digests, [u.name for u in uploads]])
-        name = hashlib.sha256(state.encode()).hexdigest()
-        files[submission.student] = folder / PROGRESS / f"{name}.json"
-    results = {who: kept for who, file in files.items() if (kept := recall(file, limits))}
-    recalled = len(results)
-    workers = [Worker(limits) for _ in range(worker_count(limits))]
-    idle: LifoQueue[Worker] = LifoQueue()
-    for worker in workers:
-        idle.put(worker)
+        files[submission] = folder / PROGRESS / f"{sha256(state.encode()).hexdigest()}.json"
+    results = {each: kept for each, file in files.items() if (kept := recall(file, limits))}
+    recalled, waiting = len(results), [each for each in files if each not in results]
+    queue = iter(waiting)  # shared by the threads
 
-    def grade(submission: Submission) -> None:
-        worker, started, student = idle.get(), time.monotonic(), submission.student
-        try:
-            own = variants.get(student, key)
-            result = grade_uploads(submission.uploads, key, own, worker)
-        finally:
-            idle.put(worker)
-        results[student] = replace(result, seconds=time.monotonic() - started)
-        kept = [asdict(results[student]), asdict(limits)]
-        write_whole(files[student], json.dumps(kept).encode(errors="replace"))
+    def keep_grading(worker: Worker) -> None:
+        for each in queue:
+            started = time.monotonic()
+            result = grade_uploads(each.uploads, key, variants.get(each, key), worker)
+            results[each] = replace(result, seconds=time.monotonic() - started)
+            write_whole(files[each], json.dumps([results[each], limits], default=asdict).encode())
+            progress.update()
 
-    pool = ThreadPoolExecutor(len(workers))
-    try:
-        with tqdm(desc="Grading", unit="student", total=len(files), initial=recalled) as progress:
-            waiting = [each for each in submissions if each.student not in results]
-            for future in as_completed([pool.submit(grade, each) for each in waiting]):
-                future.result()
-                progress.update()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-        for worker in workers:
-            worker.close()
-        pool.shutdown()
+    count = worker_count(limits)
+    progress = tqdm(desc="Grading", unit="student", total=len(files), initial=recalled)
+    # The pool waits for its threads, so after an interruption their work is ended first.
+    with progress, ThreadPoolExecutor(count) as pool, ExitStack() as stack:
+        workers = [stack.enter_context(closing(Worker(limits))) for _ in range(count)]
+        stack.callback(waiting.clear)
+        for future in as_completed([pool.submit(keep_grading, worker) for worker in workers]):
+            future.result()
     return results, recalled
 
 
@@ -111,7 +96,7 @@ def worker_count(limits: Limits) -> int:
 def digest(upload: Upload) -> str:
     # A file that cannot be read is reported when it is graded.
     with suppress(Exception), upload.open() as stream:
-        return hashlib.sha256(stream.read(MAX_MEGABYTES * 2**20)).hexdigest()
+        return sha256(stream.read(MAX_MEGABYTES * 2**20)).hexdigest()
     return "unreadable"
 
 

@@ -37,13 +37,13 @@ def own_statements(cells: dict[str, str], key: Key) -> list[Statement]:
 
 
 def starter_units(question: Question) -> list[list[Statement]]:
-    """Each blank for a label is answered alone, but a function comes with its helpers."""
+    """Split a starter into what is answered as one: each blank, or a function and its helpers."""
     parsed = list(statements(question.starter, "the starter"))
     return [parsed] if question.behaviours else [[each] for each in parsed]
 
 
 def is_prose(statement: Statement) -> bool:
-    """A script's text cells are bare strings."""
+    """Say whether it is a bare string, which is what a text cell becomes in a script."""
     match statement.tree:
         case ast.Module([ast.Expr(ast.Constant())]):
             return True

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Set
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 
 from ..key import Behaviour, Essay, Item, Key, Label, Question
 from ..marks import GRADED, NOT_ATTEMPTED, TOO_SLOW, Mark, Result
@@ -20,33 +20,24 @@ from .handout import (
     renamed_functions,
 )
 from .labels import mark_label, read_labels
-from .statements import Statement, statements
+from .statements import statements
 from .work import Work
 
 GPU = re.compile(r"""\.cuda\(|["'](cuda|mps|xpu)\b""")
 ANOTHER_EDITION = "This notebook was made for another assignment or seed."
 
 
-@dataclass(frozen=True)
 class Answers:
     """What a student wrote in one file."""
 
-    work: Work
-    key: Key
-    code: list[Statement]
-    aliases: dict[str, list[str]]
-
-    @property
-    def is_blank(self) -> bool:
+    def __init__(self, work: Work, key: Key) -> None:
+        self.work, self.key = work, key
+        self.code = own_statements(work.cells, key)
+        self.aliases = renamed_functions(self.code, key)
         # An answer can be bound in many ways, but not without its name appearing.
-        text = "\n".join(each.source for each in self.code)
-        typed = any(assignment(statement, self.key.variables) for statement in self.code)
-        return not (typed or self.aliases or any(name in text for name in self.key.variables))
-
-
-def find_answers(work: Work, key: Key) -> Answers:
-    code = own_statements(work.cells, key)
-    return Answers(work, key, code, renamed_functions(code, key))
+        text, variables = "\n".join(each.source for each in self.code), key.variables
+        typed = any(assignment(each, variables) for each in self.code)
+        self.is_blank = not (typed or self.aliases or any(name in text for name in variables))
 
 
 def mark_answers(answers: Answers, worker: Worker) -> Result:
@@ -68,20 +59,19 @@ def mark_answers(answers: Answers, worker: Worker) -> Result:
     if answers.is_blank:
         notes.append(f"No answer was found in {work.file}.")
     elif marker.missing and not evidence.stops:
-        notes.append(f"Unanswered: {', '.join(briefly(marker.missing.keys(), key))}.")
+        notes.append(f"Unanswered: {', '.join(briefly(marker.missing, key))}.")
     if marker.unclear:
         notes.append(f"Not a label from this notebook: {', '.join(marker.unclear)}.")
     status = evidence.stops[0].status if evidence.stops else GRADED
     return Result(key.edition, status, marks, work.file, notes, doubts)
 
 
-def briefly(variables: Set[str], key: Key) -> Iterator[str]:
+def briefly(variables: set[str], key: Key) -> Iterator[str]:
     """Name a question, and not each of its variables, where all of them are meant."""
     for question in key.questions:
         names = dict.fromkeys(item.variable for item in question.rubric)
-        yield from (
-            [question.name] if names.keys() <= variables else filter(variables.__contains__, names)
-        )
+        meant = [name for name in names if name in variables]
+        yield from [question.name] if len(meant) == len(names) else meant
 
 
 def is_another_edition(work: Work, key: Key) -> bool:
@@ -90,9 +80,7 @@ def is_another_edition(work: Work, key: Key) -> bool:
     # A script from the first release names no edition, but its labels show whose it is.
     shown = labelled_lines(work.text)
     right = [label for item in key.items if isinstance(item, Label) for label in item.accepted]
-    return (
-        bool(right) and len(shown) > 20 and sum(label in shown for label in right) < len(right) / 8
-    )
+    return len(shown) > 20 and sum(label in shown for label in right) < len(right) / 8
 
 
 class Marker:
@@ -103,13 +91,13 @@ class Marker:
         self.listings = labelled_lines(answers.work.text)
         self.texts = self.typed_answers()
         self.notes: list[str] = []
-        self.missing: dict[str, None] = {}
+        self.missing: set[str] = set()
         self.unclear: dict[str, None] = {}
 
     def typed_answers(self) -> dict[str, str]:
         """Take each variable's value, or what was typed for it where Python could not."""
         report, key = self.evidence.report, self.answers.key
-        variables = {item.variable for item in key.items if not isinstance(item, Behaviour)}
+        variables = key.variables - key.repairs.keys()
         last = {}
         for index, statement in enumerate(self.answers.code):
             if found := assignment(statement, variables):
@@ -120,8 +108,7 @@ class Marker:
         return report.texts | {name: text for name, text in last.items() if text.strip(". ")}
 
     def mark(self, question: Question) -> list[Mark]:
-        name = question.rubric[0].variable
-        if self.evidence.judged.get(name):
+        if self.evidence.judged.get(name := question.rubric[0].variable):
             return self.mark_function(name)
         return [self.mark_item(question, item) for item in question.rubric]
 
@@ -155,7 +142,7 @@ class Marker:
         if error := self.error_in(item.variable):
             self.notes.append(f"`{item.variable}` did not run.")
             return Mark.lost(item, error, doubt=error)
-        self.missing[item.variable] = None
+        self.missing.add(item.variable)
         if self.evidence.stops:
             return Mark.lost(item, "No answer was found before Python stopped.")
         reason = f"{NOT_ATTEMPTED}: `{item.variable}` is missing or unchanged. {item.explanation}"
@@ -165,9 +152,8 @@ class Marker:
         """Describe an error that kept the answer, or a part of it, from being defined."""
         code, errors = self.answers.code, self.evidence.report.errors
         for index, statement in enumerate(code):
-            if name in functions([statement]) or re.match(
-                rf"[\w, ]*\b{name}\b[\w, ]*=", statement.source
-            ):
+            is_assigned = re.match(rf"[\w, ]*\b{name}\b[\w, ]*=", statement.source)
+            if is_assigned or name in functions([statement]):
                 # A line that has lost its indentation ends the function early.
                 error = errors.get(index) or errors.get(index + 1, "")
                 if index in errors or error.startswith(("SyntaxError", "IndentationError")):

@@ -33,7 +33,7 @@ class Statement:
 
     @property
     def form(self) -> str:
-        """The same for statements that differ only in comments and layout."""
+        """A text that is the same for statements that differ only in comments and layout."""
         return ast.dump(self.tree) if self.tree else self.source
 
 

@@ -12,7 +12,7 @@ from ..lms.submissions import Upload
 from ..marks import NOT_ATTEMPTED, UNREADABLE, Result
 from ..running.limits import Limits
 from ..running.worker import Worker
-from .marking import Answers, find_answers, mark_answers
+from .marking import Answers, mark_answers
 from .work import Unread, read_files
 
 MAX_ANSWERED = 5
@@ -40,7 +40,7 @@ def grade_files(uploads: Sequence[Upload], key: Key, own: Key, worker: Worker) -
     if not works:
         return Result(own.edition, UNREADABLE, doubts=problems or ["It holds no files."])
     editions = key.editions
-    found = [find_answers(work, editions.get(work.edition or "", own)) for work in works]
+    found = [Answers(work, editions.get(work.edition or "", own)) for work in works]
     # The newest first, and a notebook before its export.
     found.sort(key=lambda each: (each.work.saved, not each.work.file.endswith(".py")), reverse=True)
     answered = distinct([each for each in found if not each.is_blank])
@@ -81,6 +81,7 @@ def may_answer(unread: Unread, result: Result) -> bool:
 
 
 def distinct(found: list[Answers]) -> list[Answers]:
+    """Keep the first of the files whose code differs only in comments and layout."""
     first: dict[tuple[str, ...], Answers] = {}
     for answers in found:
         first.setdefault(tuple(statement.form for statement in answers.code), answers)

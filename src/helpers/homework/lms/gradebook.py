@@ -9,15 +9,13 @@ from pathlib import Path
 
 from ..errors import HomeworkError
 from .matching import Person, System, squash
-from .spreadsheet import Table, plain, to_bytes
+from .spreadsheet import NUMBER, Table, number_in, plain, to_bytes
 
 NAMES = ("student", "studentname", "name", "fullname", "firstname", "lastname", "surname")
 LOGINS = ("sisuserid", "sisloginid", "idnumber", "emailaddress", "email", "username", "login")
 STUDENT_NUMBERS = ("sid", "studentid", "studentnumber")
 CANVAS_ITEM = re.compile(r"(.+?)\s*\(\d+\)")
 MOODLE_ITEM = re.compile(r"(?:[^:]+:\s*)?(.+?)\s*\(Real\)", re.IGNORECASE)
-# Three digits after the mark could be thousands or decimals.
-NUMBER = re.compile(r"\d+([.,](\d\d?|\d{4,}))?(E\+?\d\d?)?", re.IGNORECASE)
 # A word in a cell is somebody's decision, such as Canvas's EX or N/A. A letter grade is a mark.
 WORD = re.compile(r"[^\W\d_][^\d]*[^\W\d_]")
 # Moodle's status, as in "Submitted for grading - 1 day 2 hours late - Graded".
@@ -130,13 +128,11 @@ def score_column(gradebook: Gradebook, wanted: str | None, title: str) -> int | 
     if wanted is None and not found:
         return None
     choices = found or [i for i, heading in enumerate(headings) if item_name(heading)]
-    # Double quotes, because every shell takes them.
-    listed = [
-        f'"{headings[i]}#{headings[: i + 1].count(headings[i])}"'
-        if headings.count(headings[i]) > 1
-        else f'"{headings[i]}"'
-        for i in choices or range(len(headings))
-    ]
+    listed = []
+    for index in choices or range(len(headings)):
+        heading = headings[index]
+        copy = f"#{headings[: index + 1].count(heading)}" if headings.count(heading) > 1 else ""
+        listed.append(f'"{heading}{copy}"')  # Every shell takes double quotes.
     raise HomeworkError(
         f"{gradebook.path} has {'several columns' if found else 'no column'} called {name!r}. "
         f"Give --column one of these, from left to right: {', '.join(listed)}."
@@ -177,22 +173,17 @@ def maximum(gradebook: Gradebook, roster: list[Person], column: int) -> float | 
 
 
 def read_maximum(gradebook: Gradebook, row: int, text: str) -> float:
-    if not NUMBER.fullmatch(text):
+    if not re.fullmatch(rf"{NUMBER}([eE]\+?\d\d?)?", text):
         raise HomeworkError(
             f"{gradebook.path}, row {row + 1}: the maximum grade {text!r} is not a plain "
             "number. Write it as 20 or 20.00, or choose another column with --column."
         )
-    return float(text.replace(",", "."))
+    return number_in(text)
 
 
 def decimal_mark(gradebook: Gradebook) -> str:
-    marks = [
-        match[1]
-        for row in gradebook.rows
-        for cell in row
-        if (match := re.fullmatch(r"\d+([.,])\d\d?", cell.strip()))
-    ]
-    if marks:
+    cells = [cell.strip() for row in gradebook.rows for cell in row]
+    if marks := [match[1] for cell in cells if (match := re.fullmatch(r"\d+([.,])\d\d?", cell))]:
         return max(".,", key=marks.count)
     return "," if gradebook.dialect.separator == ";" else "."
 

@@ -123,19 +123,14 @@ def owners(student: Student, roster: Sequence[Person], system: System | None) ->
 
 def match_students(
     students: Sequence[Student], roster: Sequence[Person], system: System | None
-) -> tuple[dict[Student, list[Person]], dict[Student, str]]:
-    """Return the matches, and the reason for each student left over.
+) -> dict[Student, list[Person] | str]:
+    """Return each student's `owners`, unless another student has a claim on one of them.
 
     `system` names the LMS whose file names carry the same IDs as the roster, if any do.
     """
     options = {student: owners(student, roster, system) for student in students}
     claims = Counter(p for found in options.values() if isinstance(found, list) for p in found)
-    matched, unmatched = {}, {}
     for student, found in options.items():
-        if isinstance(found, str):
-            unmatched[student] = found
-        elif shared := [person for person in found if claims[person] > 1]:
-            unmatched[student] = f"another submission also fits row {shared[0].row + 1}"
-        else:
-            matched[student] = found
-    return matched, unmatched
+        if isinstance(found, list) and (shared := [p for p in found if claims[p] > 1]):
+            options[student] = f"another submission also fits row {shared[0].row + 1}"
+    return options

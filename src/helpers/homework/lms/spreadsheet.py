@@ -18,6 +18,8 @@ from .matching import squash
 
 MAX_BYTES = 20 * 2**20
 SEPARATORS = ",;\t|"
+# Three digits after the mark could be thousands or decimals.
+NUMBER = r"\d+(?:[.,](?:\d\d?|\d{4,}))?"
 FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 # A lone dash is Moodle's empty grade.
 HARMLESS = re.compile(r"\s*(-|[+-]?[\d.,]+\s*%?)?\s*")
@@ -93,6 +95,10 @@ def read_text(path: Path) -> tuple[str, str]:
 def plain(text: str) -> str:
     """Undo full-width characters and fixed spaces."""
     return unicodedata.normalize("NFKC", text).strip()
+
+
+def number_in(text: str) -> float:
+    return float(text.replace(",", "."))
 
 
 def as_text(cell: str) -> str:

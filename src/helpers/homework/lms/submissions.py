@@ -40,7 +40,7 @@ class Upload:
         return "/".join(self.parts)
 
 
-@dataclass
+@dataclass(eq=False)
 class Submission:
     student: Student
     uploads: list[Upload] = field(default_factory=list)

@@ -12,7 +12,7 @@ from pathlib import Path
 from ..errors import HomeworkError
 from ..key import Key
 from ..lms.matching import squash
-from ..lms.spreadsheet import Dialect, Table, to_bytes
+from ..lms.spreadsheet import NUMBER, Dialect, Table, number_in, to_bytes
 
 FORMAT = 1
 CORRECTIONS_FILE = "corrections.csv"
@@ -20,8 +20,6 @@ HEADINGS = ["student", "what", "value", "note"]
 EVERYONE = "everyone"
 SCORE, PAIR, BELONGS_TO = "score", "pair", "belongs to"
 LATE_PENALTY, DAYS_LATE, EXTENSION = "late penalty", "days late", "extension"
-# Three digits after the mark could be thousands or decimals.
-NUMBER = r"\d+(?:[.,](?:\d\d?|\d{4,}))?"
 PENALTY = re.compile(rf"({NUMBER}) ?(%|points?)( ?(?:per |a |/ ?)day)?", re.IGNORECASE)
 DAYS = re.compile(r"(\d+)(?:[.,]00?)?(?: ?days?)?", re.IGNORECASE)
 SWALLOWED_ROW = re.compile(
@@ -79,7 +77,7 @@ def read_corrections(path: Path, key: Key) -> list[Correction]:
             raise HomeworkError(f"{place} has a stray separator. Put quotes around the cell.")
         student = EVERYONE if squash(student) == EVERYONE else student.removeprefix("'")
         if squash(what) != "format":
-            corrections.append(understood(place, student, what, value, note, key))
+            corrections.append(parse_row(place, student, what, value, note, key))
         elif not re.fullmatch(rf"{FORMAT}([.,]0+)?", value):
             raise HomeworkError(
                 f"{path} has format {value}, and this release reads {FORMAT}. "
@@ -88,7 +86,7 @@ def read_corrections(path: Path, key: Key) -> list[Correction]:
     return corrections
 
 
-def understood(place: str, student: str, what: str, value: str, note: str, key: Key) -> Correction:
+def parse_row(place: str, student: str, what: str, value: str, note: str, key: Key) -> Correction:
     maxima = {question.name: question.points for question in key.questions} | {SCORE: key.points}
     known = [*maxima, EXTENSION, DAYS_LATE, LATE_PENALTY, PAIR, BELONGS_TO]
     kind = next((each for each in known if squash(each) == squash(what)), None)
@@ -120,7 +118,3 @@ def understood(place: str, student: str, what: str, value: str, note: str, key: 
     else:
         return made()
     raise HomeworkError(f"{place}: {value!r} is not {expected}.")
-
-
-def number_in(text: str) -> float:
-    return float(text.replace(",", "."))

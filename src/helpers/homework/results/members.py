@@ -59,17 +59,18 @@ def list_members(
 
     With a roster such a name is a slip, and an error. Without, its work may not be in yet.
     """
-    matched, unmatched = match_students([each.student for each in submissions], roster, system)
+    matches = match_students([each.student for each in submissions], roster, system)
     members = []
     for submission in submissions:
-        student, people = submission.student, matched.get(submission.student, [])
+        student, people = submission.student, matches[submission.student]
+        if isinstance(people, str):
+            members.append(Member(student, submission, unmatched=people if roster else ""))
+            continue
         is_group = any(p.group and squash(p.group) == squash(student.name) for p in people)
         group = [Member(as_student(p) if is_group else student, submission, p) for p in people]
         for member in group:
             member.join(group[0])
-        members += group or [
-            Member(student, submission, None, unmatched[student] if roster else "")
-        ]
+        members += group
     placed = {member.person for member in members}
     members += [Member(as_student(p), None, p) for p in roster if p not in placed]
 

@@ -4,49 +4,23 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import mean, median
+from typing import Literal
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from ...views import palette
 from ..key import Key
-from ..marks import Mark, Misconception
-from .corrections import Correction
-from .standings import Standing
+from .standings import Standing, settled_totals
 
 BINS = 10
 
 
-@dataclass(frozen=True)
-class Answered:
-    """One question of a student's feedback."""
-
-    name: str
-    title: str
-    score: float
-    points: float
-    marks: list[Mark]
-    correction: Correction | None
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """One question over the whole class."""
-
-    name: str
-    title: str
-    points: float
-    mean: float
-    full: int
-    commonest: list[tuple[Misconception, int]]
-
-
 def printable(text: str) -> str:
-    """Text from a student may hold terminal escapes or lone surrogates."""
+    """Blank out terminal escapes and lone surrogates, which a student's text may hold."""
     return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
 
 
@@ -73,33 +47,14 @@ def render(template: str, **values: object) -> str:
     return printable(TEMPLATES.get_template(template).render(values)) + "\n"
 
 
-def answered(standing: Standing, key: Key) -> list[Answered]:
-    marks, corrections = standing.result.marks, standing.member.corrections
-    return [
-        Answered(
-            q.name,
-            q.title,
-            standing.scores[q.name],
-            q.points,
-            marks[q.name],
-            corrections.get(q.name),
-        )
-        for q in key.editions[standing.result.edition].questions
-        if q.name in marks
-    ]
-
-
-def feedback_text(standing: Standing, key: Key) -> str:
-    return render("feedback.txt", key=key, standing=standing, questions=answered(standing, key))
-
-
-def feedback_page(standing: Standing, key: Key) -> str:
-    return render("feedback.html", key=key, standing=standing, questions=answered(standing, key))
+def feedback(standing: Standing, key: Key, kind: Literal["txt", "html"]) -> str:
+    questions = key.editions[standing.result.edition].questions
+    return render(f"feedback.{kind}", key=key, standing=standing, questions=questions)
 
 
 def class_page(standings: Sequence[Standing], key: Key) -> str:
     """Sum up the settled marks. It names nobody, so it can be shown to the class."""
-    totals = [each.total for each in standings if each.total is not None and not each.queries]
+    totals = settled_totals(standings)
     bins = Counter(min(BINS - 1, int(BINS * total / key.points + 1e-9)) for total in totals)
     return render(
         "class.html",
@@ -112,8 +67,8 @@ def class_page(standings: Sequence[Standing], key: Key) -> str:
     )
 
 
-def outcomes(standings: Sequence[Standing], key: Key) -> list[Outcome]:
-    found = []
+def outcomes(standings: Sequence[Standing], key: Key) -> Iterator[dict[str, object]]:
+    """Sum up each question that has a settled mark."""
     for index, question in enumerate(key.questions):
         name = question.name
         judged = [s for s in standings if name in s.scores and not {name, "score"} & {*s.queries}]
@@ -126,11 +81,13 @@ def outcomes(standings: Sequence[Standing], key: Key) -> list[Outcome]:
             if belief
         )
         scores = [each.scores[name] for each in judged]
-        full = round(100 * scores.count(question.points) / len(scores))
         # An instructor's own title may differ from one variant to the next.
         titles = {each.questions[index].title for each in key.editions.values()}
-        title = question.title if len(titles) == 1 else ""
-        found.append(
-            Outcome(name, title, question.points, mean(scores), full, beliefs.most_common(1))
-        )
-    return found
+        yield {
+            "name": name,
+            "title": question.title if len(titles) == 1 else "",
+            "points": question.points,
+            "mean": mean(scores),
+            "full": round(100 * scores.count(question.points) / len(scores)),
+            "commonest": beliefs.most_common(1),
+        }

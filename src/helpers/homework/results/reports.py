@@ -11,8 +11,9 @@ from ..key import Key
 from ..lms.matching import Student, plain_id
 from ..lms.returns import canvas_file, moodle_path, zipped
 from ..lms.spreadsheet import Dialect, to_bytes
-from .corrections import HEADINGS
-from .pages import class_page, feedback_page, feedback_text, printable
+from .corrections import HEADINGS, SCORE
+from .members import Member
+from .pages import class_page, feedback, printable
 from .standings import Standing
 
 GRADES, REVIEW, CLASS_PAGE = "grades.csv", "review.csv", "class-results.html"
@@ -32,6 +33,10 @@ def feedback_names(students: Sequence[Student]) -> list[str]:
     return list(names.values())
 
 
+def as_cell(number: float | None) -> str:
+    return "" if number is None else f"{number:g}"
+
+
 def write_table(path: Path, rows: Sequence[Sequence[str]]) -> None:
     write_whole(path, to_bytes([[printable(cell) for cell in row] for row in rows], Dialect()))
 
@@ -46,12 +51,12 @@ def write_reports(standings: Sequence[Standing], key: Key, folder: Path) -> None
     names = feedback_names([standing.member.student for standing in standings])
     for standing, name in zip(standings, names, strict=True):
         student, file = standing.member.student, f"feedback/{name}.txt"
-        write_whole(folder / file, feedback_text(standing, key).encode())
-        write_whole(folder / f"feedback/{name}.html", feedback_page(standing, key).encode())
+        write_whole(folder / file, feedback(standing, key, "txt").encode())
+        write_whole(folder / f"feedback/{name}.html", feedback(standing, key, "html").encode())
         numbers = [standing.total, key.points, *map(standing.scores.get, questions)]
         queries = [f"{what}: {why[:300]}" for what, why in standing.queries.items()]
         rows.append(
-            [student.name, student.id, *("" if n is None else f"{n:g}" for n in numbers)]
+            [student.name, student.id, *map(as_cell, numbers)]
             + [standing.status, " ".join([*queries, *standing.notes]), standing.late]
             + [f"{standing.result.seconds:.1f}", file]
         )
@@ -62,17 +67,15 @@ def write_reports(standings: Sequence[Standing], key: Key, folder: Path) -> None
 
 def review_rows(standings: Sequence[Standing]) -> list[list[str]]:
     """List what is undecided, as rows to fill in and paste into the corrections file."""
-    rows, seen = [], set()
+    rows: dict[tuple[Member, str], list[str]] = {}
     for standing in standings:
+        member = standing.member
         for what, why in standing.queries.items():
+            mark = standing.total if what == SCORE else standing.scores.get(what)
             # A score is one student's, and any other correction holds for the whole team.
-            about = standing.member if what == "score" else standing.member.team[0]
-            if (about, what) not in seen:
-                seen.add((about, what))
-                mark = standing.total if what == "score" else standing.scores.get(what)
-                so_far = "" if mark is None else f"{mark:g}"
-                rows.append([str(standing.member.student), what, "", "", why, so_far])
-    return rows
+            about = member if what == SCORE else member.team[0]
+            rows.setdefault((about, what), [str(member.student), what, "", "", why, as_cell(mark)])
+    return list(rows.values())
 
 
 def write_returns(
@@ -88,9 +91,9 @@ def write_returns(
         # Only the worksheet shows that a folder's number is a participant's, and not a group's.
         if has_worksheet and member.person and (number := plain_id(member.person.id)):
             path = moodle_path(member.person.name, number, "feedback.html")
-            moodle[path] = feedback_page(standing, key).encode()
+            moodle[path] = feedback(standing, key, "html").encode()
         elif submission and submission.student.system in ("canvas", "anonymous"):
-            canvas |= canvas_file(submission, standing.result.file, feedback_text(standing, key))
+            canvas |= canvas_file(submission, standing.result.file, feedback(standing, key, "txt"))
     written = []
     for name, files in {MOODLE_ZIP: moodle, CANVAS_ZIP: canvas}.items():
         (folder / name).unlink(missing_ok=True)

@@ -31,29 +31,35 @@ class Standing:
         return FOR_REVIEW if self.result.status == GRADED else self.result.status
 
 
+def settled_totals(standings: Sequence[Standing]) -> list[float]:
+    return [each.total for each in standings if each.total is not None and not each.queries]
+
+
 def standings(
-    members: Sequence[Member], results: Mapping[Student, Result], key: Key
+    members: Sequence[Member], results: Mapping[Submission, Result], key: Key
 ) -> list[Standing]:
     """Return a standing for each member who has work, or a score from the instructor."""
     users: dict[str, list[Member]] = {}
     for member in members:
-        if member.submission and (result := results[member.submission.student]).total:
+        if member.submission and (result := results[member.submission]).total:
             users.setdefault(result.edition, []).append(member)
     found = []
     for member in members:
-        handed_in = {m.submission.student: m.submission for m in member.team if m.submission}
+        handed_in = dict.fromkeys(m.submission for m in member.team if m.submission)
         if handed_in:
-            best = max(handed_in, key=lambda s: worth(Standing(member, handed_in[s], results[s])))
-            standing = Standing(member, handed_in[best], results[best])
-            doubts = [*results[best].doubts, *borrowed(standing, users, key)]
-            if results[best].total < key.points:
-                others = [s for s in handed_in if results[s].queried - results[best].queried]
+            best = max(handed_in, key=lambda each: worth(Standing(member, each, results[each])))
+            standing = Standing(member, best, result := results[best])
+            doubts = [*result.doubts, *variant_doubts(standing, users, key)]
+            if result.total < key.points:
+                others = [s.student for s in handed_in if results[s].queried - result.queried]
                 doubts += [f"Not all of the submission of {who} could be judged." for who in others]
             if len(member.team) > 1:
-                standing.notes.append(f"The work that counts was handed in by {best}.")
-            found.append(corrected(standing, doubts, key))
+                standing.notes.append(f"The work that counts was handed in by {best.student}.")
+            found.append(with_corrections(standing, doubts, key))
         elif SCORE in member.corrections:
-            found.append(corrected(Standing(member, None, Result(key.edition, GRADED)), [], key))
+            found.append(
+                with_corrections(Standing(member, None, Result(key.edition, GRADED)), [], key)
+            )
     return found
 
 
@@ -62,7 +68,7 @@ def worth(standing: Standing) -> tuple[float, bool]:
     return standing.result.total - late_penalty(standing), not standing.late
 
 
-def borrowed(standing: Standing, users: Mapping[str, list[Member]], key: Key) -> list[str]:
+def variant_doubts(standing: Standing, users: Mapping[str, list[Member]], key: Key) -> list[str]:
     """Point out work that was done in a variant made for somebody else."""
     team, edition = standing.member.team, standing.result.edition
 
@@ -81,7 +87,7 @@ def borrowed(standing: Standing, users: Mapping[str, list[Member]], key: Key) ->
     return [f"{member.student} handed in the same variant." for member in others[:1]]
 
 
-def corrected(standing: Standing, doubts: list[str], key: Key) -> Standing:
+def with_corrections(standing: Standing, doubts: list[str], key: Key) -> Standing:
     result, corrections = standing.result, standing.member.corrections
     standing.notes += result.notes
     standing.scores = result.scores | {

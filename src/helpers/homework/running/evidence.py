@@ -21,7 +21,7 @@ RETRIES = 2
 
 @dataclass(frozen=True)
 class Report:
-    """It comes from the student's process, so it is a claim about their answers, not a score."""
+    """What the student's process says of their answers. It is not trusted, so holds no score."""
 
     texts: dict[str, str] = field(default_factory=dict)  # by variable
     errors: dict[int, str] = field(default_factory=dict)  # by statement
