@@ -111,8 +111,8 @@ _CLIP = """\
 CLIP = Repair(
     name="silent-clip",
     prompt="`train` raises no error, but its gradients are wrong. It should make one update for "
-    "each batch, and keep every parameter between `-limit` and `limit`, as they start: in each "
-    "forward pass, and when it returns.",
+    "each batch. Every parameter starts between `-limit` and `limit`, and must be in that range "
+    "at each forward pass and when `train` returns.",
     starter=_DEF + _FORWARD + _HIDDEN_CLIP + _BACKWARD + _STEP,
     solution=_DEF + _FORWARD + _BACKWARD + _STEP + _CLIP,
     explanation="After the update, no graph needs the old weights. `.data` would be harmless "

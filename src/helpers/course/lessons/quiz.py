@@ -65,7 +65,7 @@ RESTORE = Locate(
 SAVINGS = Predict(
     name="quiz-3",
     reread=6,
-    prompt="Each year is written to an entry of its own. What happens?",
+    prompt="Each year's total goes into its own entry of `savings`. What happens?",
     program="""
         growth = torch.tensor(1.05, requires_grad=True)
         savings = torch.ones(4)
@@ -125,7 +125,8 @@ VOLTAGE = Predict(
 DROPOUT = Predict(
     name="quiz-5",
     reread=7,
-    prompt="This raises the in-place error. Which single edit cures it?",
+    prompt="This raises the in-place error. Each option is a new form of one call. "
+    "Which one cures it?",
     program="""
         model = nn.Sequential(
             nn.Linear(4, 8), nn.ReLU(inplace=True),
