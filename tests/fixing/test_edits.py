@@ -73,6 +73,8 @@ def test_the_first_advice_gives_the_gradients_of_the_mended_program(case):
         ("h -= w - 1", "h = h - (w - 1)"),
         ("h += w * 2", "h = h + w * 2"),
         ("h += 1 if w.ndim else 2", "h = h + (1 if w.ndim else 2)"),
+        ("h *= not w.is_cuda", "h = h * (not w.is_cuda)"),
+        ("h *= -w", "h = h * -w"),
         ("h.mul_(2).add_(1); n = 0", "h = h.mul(2).add(1); n = 0"),
         ("h.clamp_(\n    0,  # low\n    1,\n)", "h = h.clamp(\n    0,  # low\n    1,\n)"),
         ("F.relu(\n    h,\n    inplace=True,\n)", "h = F.relu(\n    h,\n)"),

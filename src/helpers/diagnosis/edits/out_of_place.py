@@ -116,14 +116,13 @@ def _if_the_base_is_used(fault: Fault, write: Node) -> str:
 
 def _binary_form(node: cst.AugAssign) -> Expression:
     symbol, value = text(node.operator)[:-1], node.value
-    is_tighter = isinstance(value, cst.BinaryOperation) and (
-        _precedence(text(value.operator)) > _precedence(symbol)
-    )
-    is_loose = isinstance(
-        value,
-        cst.BinaryOperation | cst.Comparison | cst.BooleanOperation | cst.IfExp | cst.Tuple,
-    )
-    right = syntax.parenthesized(value) if is_loose and not is_tighter else value
+    if isinstance(value, cst.BinaryOperation):
+        is_loose = _precedence(text(value.operator)) <= _precedence(symbol)
+    elif isinstance(value, cst.UnaryOperation):
+        is_loose = isinstance(value.operator, cst.Not)
+    else:
+        is_loose = isinstance(value, cst.Comparison | cst.BooleanOperation | cst.IfExp | cst.Tuple)
+    right = syntax.parenthesized(value) if is_loose else value
     return build(f"{{left}} {symbol} {{right}}", left=node.target, right=right)
 
 
