@@ -102,6 +102,21 @@ w, b = ones(2, requires_grad=True), ones(1, requires_grad=True)
     assert mended(program.format(update)) == new.replace("ones\n", "ones\nimport torch\n", 1)
 
 
+@pytest.mark.parametrize(
+    "imports, is_bound",
+    [
+        ("import torchgen", False),
+        ("import torch.nn as nn", False),
+        ("import torch.nn", True),
+        ("import os as system, torch", True),
+    ],
+)
+def test_torch_is_imported_just_where_its_name_is_not_bound(imports, is_bound):
+    program = f"{imports}\nfrom torch import ones\nw = ones(2, requires_grad=True)\n"
+    new = mended(f"{program}w.sum().backward()\nw -= w.grad\n")
+    assert "torch.no_grad()" in new and ("\nimport torch\n" in new) != is_bound
+
+
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_every_edit_compiles_and_none_hides_the_error(case):
     source = (case / "broken.py").read_text()

@@ -237,7 +237,6 @@ def importing_torch(code: Code, near: Node) -> Iterator[Change]:
     """Add `import torch` to a file that has only `from torch import nn`, say."""
     body = code.file(near).module.body
     imports = [one for one in body if isinstance(only(one), cst.Import | cst.ImportFrom)]
-    lines = [text(without_comments(one)) for one in imports]
-    is_bound = any(one.startswith("import torch") and " as " not in one for one in lines)
-    if imports and not is_bound:
+    plain = [one for one in find(find(imports, cst.Import), cst.ImportAlias) if not one.asname]
+    if imports and "torch" not in (one.evaluated_name.partition(".")[0] for one in plain):
         yield Change(imports[-1], after=[cst.parse_statement("import torch")])
