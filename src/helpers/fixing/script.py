@@ -53,8 +53,12 @@ class Script:
 def _is_the_users(file: str) -> bool:
     if not file.endswith(".py") or file.startswith(_NOT_THE_USERS) or not os.path.isabs(file):
         return False
-    if {"site-packages", "dist-packages"} & {*Path(file).parts, *Path(file).resolve().parts}:
+    if _is_installed(file) or _is_installed(os.path.realpath(file)):  # resolving is slow
         return False
     # `pip install --target` puts packages in a folder of any name.
     homes = [Path(entry) for entry in sys.path[1:] if entry and Path(file).is_relative_to(entry)]
     return os.path.isfile(file) and not any(any(home.glob("*.dist-info")) for home in homes)
+
+
+def _is_installed(file: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
