@@ -50,7 +50,7 @@ def _reason(incident: Incident) -> _Reason:
 
 
 def _covers(first: _Reason, later: _Reason) -> bool:
-    """A tensor that only some of the guilty lines wrote is spoiled for the same reason."""
+    """Tell whether a later reason is the first again, with some or all of its lines."""
     return later._replace(lines=first.lines) == first and set(later.lines) <= set(first.lines)
 
 

@@ -73,7 +73,7 @@ def _where_no_edit_helps(incident: Incident) -> Iterator[str]:
 
 
 def _general_rules(incident: Incident, cause: Cause, link: str | None) -> Iterator[str]:
-    """For when the source is not at hand, or has no small edit."""
+    """Yield advice for when the source is not at hand, or has no small edit."""
     name, write = quoted_name(incident), next(iter(incident.writes), None)
     is_parameter = incident.counter.role == "parameter"
     if cause is Cause.UNKNOWN:

@@ -216,7 +216,7 @@ def _about_unseen_writes(incident: Incident) -> Iterator[str]:
 
 
 def _about_reruns(incident: Incident) -> Iterator[str]:
-    """For faults that come of how the code was run: in cells, or a second time."""
+    """Explain a fault that comes of how the code was run: in cells, or a second time."""
     if incident.waiting:
         yield f"nothing has failed yet, but backward from `{incident.waiting}` now will"
     elif incident.follows_failure:

@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.01
 
 
 def can_fork() -> bool:
-    """Importing torch is most of a short run, so fork where that is safe: on Linux, before CUDA."""
+    """Tell whether a trial can be a fork, which saves importing torch: on Linux, before CUDA."""
     torch = sys.modules.get("torch")
     return sys.platform == "linux" and not (torch and torch.cuda.is_initialized())
 

@@ -133,7 +133,7 @@ class _Search:
         return any(not one.does_harm for one in self._clean)
 
     def _is_needless(self, edit: Edit) -> bool:
-        """Once a patch is found, only an edit with another meaning is worth a run."""
+        """Tell whether to skip an edit: after a patch, only another meaning is worth a run."""
         if self._has_meaning:
             return self._is_settled() and (edit.is_guess or not edit.when)
         unassuming = (one for one in self._clean if not any(made.when for made in one.edits))
@@ -144,7 +144,7 @@ class _Search:
         return (self._is_settled() and harmless == MOST_PATCHES) or len(self._tried) >= _MOST_TRIALS
 
     def _compare_with_each_other(self) -> None:
-        """With no reference, a patch starves what the most generous of them trains."""
+        """Note what each patch starves, taking the one that trains the most as the reference."""
         results = [one.result for one in self._clean]
         widest = max(results, key=lambda one: sum(len(p.uses) for p in one.passes.values()))
         for attempt in self._clean:

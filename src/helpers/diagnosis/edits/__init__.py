@@ -84,7 +84,7 @@ def _rules_for(fault: Fault) -> list[_Rule]:
 
 
 def _rules_for_an_old_graph(fault: Fault) -> list[_Rule]:
-    """Backward met a graph from before an update, or one that an earlier pass had freed."""
+    """Return the rules for a graph from before an update, or one that a pass had freed."""
     incident = fault.incident
     stored, record = detaching.detach_what_is_stored, detaching.detach_the_record
     rerun: list[_Rule] = [rerunning.compute_each_loss_in_turn, rerunning.run_forward_again]

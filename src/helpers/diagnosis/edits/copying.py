@@ -18,7 +18,7 @@ _NAMESPACES = ("torch", "F", "nn", "self")
 
 
 def copy_the_alias(fault: Fault) -> Iterator[Edit]:
-    """`shown = probs.data` or `prompt = ids` looks like a copy, and is then written to."""
+    """Clone where `shown = probs.data` or `prompt = ids` only looks like a copy."""
     if fault.write and fault.write.site is None:
         yield from _copy_the_array(fault)
     if (written := _written(fault)) is None or not can_be_rebound(fault, base(written)):
@@ -34,7 +34,7 @@ def copy_the_alias(fault: Fault) -> Iterator[Edit]:
 
 
 def copy_before_the_write(fault: Fault) -> Iterator[Edit]:
-    """`x = x.clone()` above `x[0] = 0`."""
+    """Put `x = x.clone()` above `x[0] = 0`."""
     if (written := _written(fault)) is None:
         return
     statement, targets = fault.code.statement(written), [base(written)]
@@ -48,7 +48,7 @@ def copy_before_the_write(fault: Fault) -> Iterator[Edit]:
 
 
 def copy_what_is_saved(fault: Fault) -> Iterator[Edit]:
-    """`q @ self.bank.clone()`, which leaves the write as it is."""
+    """Save a clone, as in `q @ self.bank.clone()`, and leave the write as it is."""
     if fault.saver is None or (save := fault.incident.save) is None:
         return
     everywhere = [operand for saver in fault.all_savers for operand in _operands(saver)]
@@ -67,7 +67,7 @@ def copy_what_is_saved(fault: Fault) -> Iterator[Edit]:
 
 
 def copy_the_argument(fault: Fault) -> Iterator[Edit]:
-    """`prepare(x.clone())`, for a call that writes to what it is given."""
+    """Pass a clone, as in `prepare(x.clone())`, to a call that writes to what it is given."""
     for site in (fault.write.site, fault.write.caller) if fault.write else ():
         call = fault.code.node_at(site)
         if not isinstance(call, cst.Call) or callee(call).endswith("_"):
@@ -80,7 +80,7 @@ def copy_the_argument(fault: Fault) -> Iterator[Edit]:
 
 
 def pass_a_copy_to_the_checkpoint(fault: Fault) -> Iterator[Edit]:
-    """A checkpoint reads what its function closes over again during backward."""
+    """Pass in a clone of what the function closes over, as backward reads that again."""
     function = fault.code.function(fault.saver)
     if not function or function.params.star_kwarg:
         return
@@ -99,7 +99,7 @@ def pass_a_copy_to_the_checkpoint(fault: Fault) -> Iterator[Edit]:
 
 
 def _copy_the_array(fault: Fault) -> Iterator[Edit]:
-    """The write was made outside PyTorch, so try each place where memory is shared with NumPy."""
+    """Copy at each place where memory is shared with NumPy, as the write was not PyTorch's."""
     for call in fault.code.search("numpy", cst.Call):
         if name := {"numpy": "copy", "from_numpy": "clone"}.get(callee(call)):
             is_named = bool(flow.reads(call) & fault.tensor_names)

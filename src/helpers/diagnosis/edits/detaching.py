@@ -31,7 +31,7 @@ def is_update(fault: Fault) -> bool:
 
 
 def update_without_grad(fault: Fault) -> Iterator[Edit]:
-    """A write to a leaf that is an update, and no part of the forward pass."""
+    """Put a write to a leaf under `no_grad`, with the updates that belong to it."""
     if fault.writer is None:
         return
     code, statement = fault.code, fault.code.statement(fault.writer)
@@ -51,7 +51,7 @@ def as_an_update(code: Code, write: Statement, statements: list[Statement]) -> E
 
 
 def run_the_target_without_grad(fault: Fault) -> Iterator[Edit]:
-    """A network that is overwritten, and that no optimizer trains, gives a fixed target."""
+    """Cut the graph of an overwritten network that no optimizer trains: it gives a target."""
     code, trained, path = fault.code, fault.trained, parts_of(fault.incident.counter.name)
     statements = [code.statement(fault.saver)] if fault.saver else []
     for statement in () if trained & path else statements + fault.saving_sources:
@@ -78,7 +78,7 @@ def run_the_target_without_grad(fault: Fault) -> Iterator[Edit]:
 
 
 def detach_what_is_stored(fault: Fault) -> Iterator[Edit]:
-    """`memory.append((state, action))` keeps the graph of the step that chose the action."""
+    """Detach what `memory.append((state, action))` stores, as it keeps an old step's graph."""
     stored = []
     for link in fault.links:
         maker = fault.code.statement_at(link.made_by)
@@ -111,7 +111,7 @@ def detach_the_record(fault: Fault) -> Iterator[Edit]:
 
 
 def detach_what_is_shared(fault: Fault) -> Iterator[Edit]:
-    """Two losses are built on one value, and one of them may not need its graph."""
+    """Detach a value that two losses are built on, for each of them in turn."""
     code = fault.code
     for loss in fault.losses:
         if not loss.upset:
@@ -152,6 +152,6 @@ def _uses_grad(statement: Statement) -> bool:
 
 
 def _is_frozen(code: Code, module: str) -> bool:
-    """A module that was frozen, and is not run under `no_grad`, is meant to pass gradients on."""
+    """Tell whether a line freezes the module, which is then meant to pass gradients on."""
     lines = map(text, code.search("requires_grad", cst.SimpleStatementLine, cst.For))
     return any("requires_grad" in one and module in one and len(one) < 200 for one in lines)

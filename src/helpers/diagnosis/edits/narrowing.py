@@ -26,7 +26,7 @@ def name_the_inputs(fault: Fault) -> Iterator[Edit]:
 
 
 def keep_the_graph(fault: Fault) -> Iterator[Edit]:
-    """Two passes may share a graph, as long as no update comes between them."""
+    """Let two passes share a graph, as long as no update comes between them."""
     code, first = fault.code, fault.incident.freed_by
     call = code.node_at(first)
     if first is None or not isinstance(call, cst.Call) or _has_step_between(fault):

@@ -32,7 +32,7 @@ def mend_the_neighbour(fault: Fault) -> Iterator[Edit]:
 
 
 def step_outside_the_graph(fault: Fault) -> Iterator[Edit]:
-    """An optimizer built with `differentiable=True` may not write to a leaf."""
+    """Drop `differentiable=True`, with which an optimizer may not write to a leaf."""
     for call in fault.code.search("differentiable", cst.Call):
         if flag := keyword(call, "differentiable"):
             intent = "drop `differentiable=True`: such a step may not write to a parameter"

@@ -22,7 +22,7 @@ _PRECEDENCE = ("|", "^", "&", "<< >>", "+ -", "* / // % @", "**")
 
 
 def compute_out_of_place(fault: Fault) -> Iterator[Edit]:
-    """`x += y`, `x.add_(y)`, `inplace=True` and `out=x`."""
+    """Rewrite `x += y`, `x.add_(y)`, `inplace=True` or `out=x` so that it makes a new tensor."""
     if (rewrite := _rewrite(fault)) is None:
         return
     code, (node, statement, target, value) = fault.code, rewrite
@@ -40,7 +40,7 @@ def compute_out_of_place(fault: Fault) -> Iterator[Edit]:
 
 
 def compute_into_a_local(fault: Fault) -> Iterator[Edit]:
-    """`weight = self.weight * mask`, where a forward pass wrote to its parameter."""
+    """Go on with `weight = self.weight * mask`, where a forward pass wrote to its parameter."""
     _, statement, target, value = _rewrite(fault) or (None, None, None, None)
     if not (statement and value and isinstance(target, cst.Attribute)):
         return
@@ -54,7 +54,7 @@ def compute_into_a_local(fault: Fault) -> Iterator[Edit]:
 
 
 def build_module_without_inplace(fault: Fault) -> Iterator[Edit]:
-    """`nn.ReLU(inplace=True)`, wherever it was built."""
+    """Drop the flag from `nn.ReLU(inplace=True)`, wherever that was built."""
     code, write = fault.code, fault.write
     if write is None or write.module_type is None or write.operation.endswith("_"):
         return
@@ -107,7 +107,7 @@ def _rewrite(fault: Fault) -> _Rewrite | None:
 
 
 def _if_the_base_is_used(fault: Fault, write: Node) -> str:
-    """A write to a refused view was perhaps meant to change the tensor that it is a view of."""
+    """Return the condition for a new tensor, if a refused write was perhaps for a view's base."""
     code, incident = fault.code, fault.incident
     base = receiver(code.node_at(incident.made_by)) if incident.kind == "view" else None
     is_used = base and flow.uses_after(code, write, {text(base)} - {"torch"})

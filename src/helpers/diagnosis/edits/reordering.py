@@ -42,7 +42,7 @@ def move_the_write(fault: Fault) -> Iterator[Edit]:
 
 
 def step_after_backward(fault: Fault) -> Iterator[Edit]:
-    """`step()` stands above the only `backward()`."""
+    """Move a `step()` that stands above the only `backward()` below it."""
     for loss in fault.losses:
         step, block = loss.upset, fault.code.block(loss.backward)
         is_step = step in block and optimizers.stepped_by(only(step))

@@ -41,7 +41,7 @@ def run_forward_again(fault: Fault) -> Iterator[Edit]:
 
 
 def run_again_on_detached_inputs(fault: Fault) -> Iterator[Edit]:
-    """The stale weights lie behind this loss's own network: give that a detached input."""
+    """Give the loss's own network a detached input, where the stale weights lie behind it."""
     for loss in fault.losses:
         own = optimizers.modules_stepped_by(fault.code, loss.step) if loss.upset else set()
         for start in (one for one in loss.sources if own & called(one)):
@@ -58,7 +58,7 @@ def run_again_on_detached_inputs(fault: Fault) -> Iterator[Edit]:
 
 
 def compute_each_loss_in_turn(fault: Fault) -> Iterator[Edit]:
-    """`losses = [...]` and then `for loss in losses:` become one loop."""
+    """Make one loop of `losses = [...]` and the `for loss in losses:` that follows."""
     for loss in fault.losses:
         for statement in loss.old:
             loop, (_, value) = loss.loop, assignment(statement)
@@ -81,7 +81,7 @@ def compute_each_loss_in_turn(fault: Fault) -> Iterator[Edit]:
 
 
 def refresh_after_the_step(fault: Fault) -> Iterator[Edit]:
-    """`code = next_code` carries a value that is no state: it can be computed again."""
+    """Compute again after the step what `code = next_code` carries, if that is no state."""
     code, maker = fault.code, fault.code.statement_at(fault.links[0].made_by)
     made, value = assignment(maker)
     for loss in fault.losses:
@@ -98,7 +98,7 @@ def refresh_after_the_step(fault: Fault) -> Iterator[Edit]:
 
 
 def recompute_the_attribute(fault: Fault) -> Iterator[Edit]:
-    """`self.scale = self.raw.exp()` in `__init__` has one graph for the whole of training."""
+    """Move `self.scale = self.raw.exp()` out of `__init__`, so that each step has its graph."""
     for link in fault.links[:1]:
         maker, user = map(fault.code.statement_at, (link.made_by, link.used_by))
         function = fault.code.function(maker)
