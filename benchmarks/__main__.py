@@ -3,9 +3,9 @@ import platform
 
 import torch
 
-from . import distributed, overhead, pictures, scale, starting
+from . import distributed, overhead, pictures, scale, shortcuts, starting
 
-PARTS = ("overhead", "anomaly", "starting", "distributed", "scale", "pictures")
+PARTS = ("overhead", "anomaly", "shortcuts", "starting", "distributed", "scale", "pictures")
 
 
 def main() -> None:
@@ -20,6 +20,7 @@ def main() -> None:
     parts = {
         "overhead": lambda: overhead.report(overhead.OURS, max(2, options.rounds)),
         "anomaly": lambda: overhead.report(overhead.ANOMALY_MODES, max(2, options.rounds // 2)),
+        "shortcuts": shortcuts.report,
         "starting": starting.report,
         "distributed": lambda: distributed.report(max(2, options.rounds)),
         "scale": lambda: scale.report(options.steps),
