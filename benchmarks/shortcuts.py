@@ -2,13 +2,13 @@
 
 import gc
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 from unittest import mock
 
 from autograd_clinic import record
-from autograd_clinic.recording.backward import silent
+from autograd_clinic.recording.backward.silent import SilentInspector
 from autograd_clinic.recording.forward import contents
 from autograd_clinic.recording.forward.call_recorder import CallRecorder
 from autograd_clinic.recording.intercept import mode, patches
@@ -16,7 +16,7 @@ from autograd_clinic.recording.intercept import mode, patches
 from .overhead import cpu_seconds
 from .workloads import WORKLOADS
 
-_PAIRS = {"RNN": 40, "transformer": 150, "CNN": 300}
+_PAIRS = {"RNN": 100, "transformer": 400, "CNN": 200}
 
 
 class Shortcut(NamedTuple):
@@ -35,6 +35,10 @@ def _never(*_: object) -> None:
     return None
 
 
+def _every_node(inspector: SilentInspector) -> Iterable[object]:
+    return inspector._graph.running
+
+
 SHORTCUTS = {
     "nothing, to show the noise": Shortcut(nullcontext, "CNN"),
     "an optimizer's update as one call": Shortcut(lambda: _without_patch("adadelta"), "CNN"),
@@ -49,8 +53,10 @@ SHORTCUTS = {
     "quick hashes on saving": Shortcut(
         lambda: mock.patch.object(contents, "quick_fingerprint", _never), "RNN", deep=True
     ),
-    "quick hashes before backward": Shortcut(
-        lambda: mock.patch.object(silent, "quick_fingerprint", _never), "RNN", deep=True
+    "a quick look before backward": Shortcut(
+        lambda: mock.patch.object(SilentInspector, "not_known_unchanged", _every_node),
+        "RNN",
+        deep=True,
     ),
 }
 
@@ -63,14 +69,16 @@ def ratios(shortcut: Shortcut) -> list[float]:
         for way in (shortcut.switch_off, lambda: nullcontext())
     }
     found = []
-    gc.collect()
+    gc.freeze()  # so that collecting is quick
     for pair in range(_PAIRS[shortcut.workload]):
         seconds = dict.fromkeys(runs, 0.0)
         for way in reversed(runs) if pair % 2 else runs:
+            gc.collect()  # or a full collection would fall in every other step
             with way():
                 seconds[way] = cpu_seconds(step, runs[way])
         without, with_it = seconds.values()
         found.append(without / with_it)
+    gc.unfreeze()
     return found
 
 

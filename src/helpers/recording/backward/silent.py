@@ -16,7 +16,7 @@ from ..log.origins import UNSEEN
 from ..log.save_record import SaveRecord
 from ..log.write_log import WriteRun
 from ..pytorch import private_api
-from ..pytorch.memory import fingerprint, overlap, quick_fingerprint, shape_of, storage_of
+from ..pytorch.memory import fingerprint, overlap, shape_of, storage_of
 from ..pytorch.private_api import GraphNode
 from ..pytorch.saves import Saved, affects_gradient, saved_by, slots_that_matter
 from .evidence import Evidence, runs_after_save
@@ -44,12 +44,9 @@ class SilentInspector:
     def not_known_unchanged(self) -> Iterator[GraphNode]:
         """In deep mode, pass quickly over the nodes whose tensors hold what they held."""
         key, has_checkpoints = self._logs.nodes.contents_key, self._logs.trust.checkpoints_were_used
-        known: dict[tuple[int, int], int] = {}
-        for node in self._graph.running_once():
+        for node in self._graph.running:
             if saved := saved_by(node, slots_that_matter):
-                now = tuple(
-                    [quick_fingerprint(one[1], known) or fingerprint(one[1]) for one in saved]
-                )
+                now = tuple([fingerprint(tensor) for _, tensor, _ in saved])
                 if now == node.metadata.get(key) and None not in now and not has_checkpoints:
                     continue
             if saved or has_checkpoints:

@@ -37,16 +37,13 @@ class ContentChecker:
 
     def after_plain_call(self, result: Tensor, call_site: CallSite, first: int, end: int) -> None:
         self._last_call_site = call_site
-        node: GraphNode = result.grad_fn
-        if end == self._next_number + 1 and not slots_that_matter(node.__class__):
-            self._next_number = end  # one node, which saves nothing
-        elif node is not None:
+        if (node := result.grad_fn) is not None:
             self.fingerprint_new(node, first, end)
 
     def fingerprint_new(self, start: GraphNode, first: int, end: int) -> None:
         """Fingerprint what a call's nodes saved, and any that were made unseen before it."""
         lowest, self._next_number = min(first, self._next_number), end
-        for node in nodes_since([start], lowest) if end > lowest + 1 else (start,):
+        for node in nodes_since(start, lowest) if end > lowest + 1 else (start,):
             if saved := saved_by(node, slots_that_matter):
                 found = [quick_fingerprint(one[1]) or self._fingerprint(one[1]) for one in saved]
                 node.metadata.setdefault(self._logs.nodes.contents_key, tuple(found))

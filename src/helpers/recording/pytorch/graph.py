@@ -58,10 +58,6 @@ class Graph:
             or any(child in self.wanted for child in self.children(node))
         }
 
-    def running_once(self) -> Iterable[GraphNode]:
-        """Return the same without keeping the edges, which would burden the garbage collector."""
-        return self.running if self._inputs else nodes_since(self.roots, 0)
-
     @cached_property
     def leaves(self) -> list[Tensor]:
         return [node.variable for node in self.edges if type(node) is LEAF_NODE]
@@ -157,9 +153,9 @@ def is_spoiled_view(value: object) -> bool:
     return False
 
 
-def nodes_since(starts: Sequence[GraphNode], lowest: int) -> list[GraphNode]:
-    """Return nodes and those below them, as far as their sequence numbers are at least `lowest`."""
-    found, seen = list(starts), set(starts)
+def nodes_since(start: GraphNode, lowest: int) -> list[GraphNode]:
+    """Return a node and those below it, as far as their sequence numbers are at least `lowest`."""
+    found, seen = [start], {start}
     for node in found:  # it grows as children turn up
         for child, _ in node.next_functions:
             is_inner = child is not None and type(child) is not LEAF_NODE

@@ -111,13 +111,10 @@ def fingerprint(tensor: Tensor, largest: int | None = None) -> int | None:
     return _hash(address, size) if (address := tensor.data_ptr()) else None
 
 
-def quick_fingerprint(
-    tensor: Tensor, known: dict[tuple[int, int], int] | None = None
-) -> int | None:
+def quick_fingerprint(tensor: Tensor) -> int | None:
     """Do as `fingerprint` for an ordinary tensor in which NumPy has no share, or return None.
 
-    No mode or tensor subclass can notice this, so it needs no guard. While nothing writes,
-    `known` spares a second look at memory that many nodes saved, such as a weight's.
+    No mode or tensor subclass can notice this, so it needs no guard.
     """
     try:
         if type(tensor) in _ORDINARY and tensor.is_cpu:
@@ -125,11 +122,7 @@ def quick_fingerprint(
             room, address = storage.nbytes(), tensor.data_ptr()
             is_dense = tensor.is_contiguous() or (size == room and all(tensor.stride()))
             if is_dense and address and 0 < size <= room and storage.resizable():
-                if known is None:
-                    return _hash(address, size)
-                return known.get((address, size)) or known.setdefault(
-                    (address, size), _hash(address, size)
-                )
+                return _hash(address, size)
     except RuntimeError:  # it has no storage
         pass
     return None
