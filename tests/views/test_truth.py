@@ -211,7 +211,8 @@ def test_a_repair_says_what_is_different():
 def test_lines_in_a_loop_say_on_which_pass_they_ran():
     (timeline,) = timelines_of(recorded(samples.STEP_BETWEEN))
     _, write, need = (captions.note(timeline.story, beat) for beat in timeline.story.beats)
-    assert write == "overwrites `layer.weight`, on pass 1" and need.endswith("on pass 2")
+    assert write == "overwrites `layer.weight`, on pass 1 of this line"
+    assert need.endswith("on pass 2 of this line")
 
 
 def test_a_write_that_was_not_seen_is_given_no_line():

@@ -99,7 +99,7 @@ def note(story: Story, beat: Beat) -> str:
     elif story.incident and max((passes := _passes(story)).values(), default=0) > 1:
         # In a loop the order of the lines misleads. A first backward needs no count.
         number = passes.get(beat.role, 0)
-        text += f", on pass {number:,}" * (number > (beat.role == "need"))
+        text += f", on pass {number:,} of this line" * (number > (beat.role == "need"))
     return text
 
 
