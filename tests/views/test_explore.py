@@ -97,7 +97,8 @@ def test_source_text_cannot_end_the_page_s_script():
 def test_the_page_gives_pytorch_s_message_and_version():
     outcome = samples.outcome(samples.STEP_BETWEEN)
     page = html.unescape(explorer_page(outcome.run.trace))
-    assert str(outcome.error) in page and f"PyTorch {torch.__version__}" in page
+    release = torch.__version__.partition("+")[0]  # PyPI's metadata leaves out the "+cu130"
+    assert str(outcome.error) in page and f"PyTorch {release}" in page
 
 
 def test_the_page_gives_no_all_clear_after_another_crash():
