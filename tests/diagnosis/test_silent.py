@@ -114,6 +114,18 @@ for reentrant in (True, False):
     """
 
 CORRECT = {
+    "apply_ that changes nothing": """
+        w = torch.randn(4, requires_grad=True)
+        loss = (w * w).sum()
+        w.data.apply_(lambda value: value)
+        loss.backward()
+    """,
+    ".data of a row that nothing saved": """
+        h = torch.randn(2, 4, requires_grad=True) * 1
+        loss = h[1].sin().sum()
+        F.relu(h[0].data, inplace=True)
+        loss.backward()
+    """,
     "old-style update": f"""
         {NET}
         for _ in range(3):
@@ -403,3 +415,16 @@ def test_a_fault_on_every_step_is_reported_once():
     """
     (finding,) = execute(source, "light").run.findings
     assert "this happened 50 times; the first is shown" in finding.notes
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_rebinding_counts_the_passes_on_which_it_kept_its_memory(mode):
+    source = """
+        w = torch.randn(4, requires_grad=True)
+        for step in range(4):
+            loss = (w * w).sum()  # saves
+            w.data = w.data + 1 if step == 2 else w.data.contiguous()  # writes
+            loss.backward()
+    """
+    (write,) = assert_diagnosed(source, "silent", mode).incidents[0].writes
+    assert write.pass_number == 3

@@ -157,11 +157,12 @@ class WriteRecorder:
     ) -> None:
         """Record `tensor.data = other`, which changes what a node holding that very tensor sees."""
         logs, now = self._logs, version(tensor)
+        call_site = logs.locator.locate(frame, "data")  # a pass counts even if it changes nothing
         if logs.writes.region(tensor) == earlier.region:
             return  # `p.data -= x` ends by assigning the same memory back
         counter = logs.writes.follow(tensor, counter)
         counter.unchecked = True
-        run = logs.new_run(counter.id, logs.locator.locate(frame, "data"), now, now)
+        run = logs.new_run(counter.id, call_site, now, now)
         run.concealed, run.via = "data", "alias"
         run.rebound, run.earlier_contents = identity(tensor), earlier.contents
         logs.trust.doubt(tensor)
