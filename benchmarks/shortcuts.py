@@ -8,15 +8,22 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 from autograd_clinic import record
+from autograd_clinic.recording.backward import silent
 from autograd_clinic.recording.backward.silent import SilentInspector
 from autograd_clinic.recording.forward import contents
 from autograd_clinic.recording.forward.call_recorder import CallRecorder
 from autograd_clinic.recording.intercept import mode, patches
 
 from .overhead import cpu_seconds
-from .workloads import WORKLOADS
+from .workloads import cnn, rnn, transformer, wide_rnn
 
-_PAIRS = {"RNN": 100, "transformer": 400, "CNN": 200}
+# Each with the number of pairs of steps that are timed.
+WORKLOADS = {
+    "RNN": (rnn, 100),
+    "wide RNN": (wide_rnn, 50),
+    "transformer": (transformer, 400),
+    "CNN": (cnn, 200),
+}
 
 
 class Shortcut(NamedTuple):
@@ -53,6 +60,9 @@ SHORTCUTS = {
     "quick hashes on saving": Shortcut(
         lambda: mock.patch.object(contents, "quick_fingerprint", _never), "RNN", deep=True
     ),
+    "one hash for a shared weight": Shortcut(
+        lambda: mock.patch.object(silent, "cache", lambda function: function), "wide RNN", deep=True
+    ),
     "a quick look before backward": Shortcut(
         lambda: mock.patch.object(SilentInspector, "not_known_unchanged", _every_node),
         "RNN",
@@ -63,14 +73,15 @@ SHORTCUTS = {
 
 def ratios(shortcut: Shortcut) -> list[float]:
     """Time pairs of watched steps, one without the shortcut and one with it."""
-    step = WORKLOADS[shortcut.workload][0]()
+    build, pairs = WORKLOADS[shortcut.workload]
+    step = build()
     runs = {
         way: record(history=False, deep=shortcut.deep)
         for way in (shortcut.switch_off, lambda: nullcontext())
     }
     found = []
     gc.freeze()  # so that collecting is quick
-    for pair in range(_PAIRS[shortcut.workload]):
+    for pair in range(pairs):
         seconds = dict.fromkeys(runs, 0.0)
         for way in reversed(runs) if pair % 2 else runs:
             gc.collect()  # or a full collection would fall in every other step

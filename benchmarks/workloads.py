@@ -69,5 +69,11 @@ def cnn() -> Step:
     return _training(model, lambda: F.cross_entropy(model(images), labels))
 
 
+def wide_rnn() -> Step:
+    """One weight of 4 MB, which 100 nodes save."""
+    model, start = nn.Linear(1024, 1024).requires_grad_(False), torch.ones(1024, requires_grad=True)
+    return lambda: nn.Sequential(*[model, nn.Tanh()] * 100)(start).sum().backward()
+
+
 # Each with the number of steps in one round of timing.
 WORKLOADS = {"RNN": (rnn, 2), "transformer": (transformer, 10), "CNN": (cnn, 40)}

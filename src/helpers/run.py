@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from types import FrameType, TracebackType
 
 from .diagnosis import diagnose
 from .diagnosis.finding import Finding
 from .recording.recorder import Recorder
-from .trace import Incident, Trace
+from .trace import Trace
 from .views.report import Report
 
 
@@ -69,24 +69,12 @@ class HostedRun(Run):
         on_pass: Callable[[FrameType | None], None] | None = None,
     ) -> None:
         self._recorder = Recorder(deep=deep, history=history, own_paths=own_paths, on_pass=on_pass)
-        self.stop = self._recorder.stop
-
-    @property
-    def incidents(self) -> Sequence[Incident]:
-        return self._recorder.incidents
-
-    @property
-    def backward_count(self) -> int:
-        return self._recorder.backward_count
+        self.recorder, self.stop = self._recorder, self._recorder.stop
 
     @property
     def summary(self) -> Trace:
         """The trace without its history, which takes far less time to put together."""
         return self._recorder.trace(with_history=False)
-
-    @property
-    def is_running(self) -> bool:
-        return self._recorder.is_running
 
     def start(self) -> None:
         self.__enter__()

@@ -53,7 +53,7 @@ class _Runner:
         self._finish(error, has_ended=True)
 
     def _has_finding(self) -> bool:
-        if self._failing_pass is None and self._run and self._run.incidents:
+        if self._failing_pass is None and self._run and self._run.recorder.incidents:
             self._failing_pass = self._meter.count
         return self._failing_pass is not None
 

@@ -99,12 +99,12 @@ class DiagnoseMagics(Magics):
 
     def _start(self, deep: bool, history: bool) -> None:
         self._run = self._run or NotebookRun(self._cells, self._shell.user_ns)
-        if not self._run.is_running:
+        if not self._run.recorder.is_running:
             self._run.start_cell(deep=deep, history=history)
 
     def _stop(self, error: BaseException | None, quiet: bool) -> Trace | None:
         """Stop watching and report. Return the trace, if it has a finding."""
-        if not (self._run and self._run.is_running):
+        if not (self._run and self._run.recorder.is_running):
             return None
         trace = self._run.stop_cell(error)
         if trace.incidents or not quiet:

@@ -23,7 +23,7 @@ class NotebookRun(HostedRun):
         self._story_is_over = False
 
     def start_cell(self, *, deep: bool, history: bool) -> None:
-        recorder = self._recorder
+        recorder = self.recorder
         recorder.configure(deep=deep, history=history, forget=self._story_is_over)
         spoiled = recorder.spoiled_graphs(self._namespace) if self._cells.follows_unwatched else ()
         self._stale_on_entry = set(map(_state_of, spoiled or ()))
@@ -33,7 +33,7 @@ class NotebookRun(HostedRun):
 
     def stop_cell(self, error: BaseException | None) -> Trace:
         """Stop watching, and return what this cell has to report."""
-        recorder = self._recorder
+        recorder = self.recorder
         self.stop(error, sys._getframe(), self._namespace)
         self._story_is_over = recorder.backward_count > self._passes_before
         if recorder.incidents:
@@ -47,11 +47,11 @@ class NotebookRun(HostedRun):
 
     def _just_spoiled(self) -> tuple[Incident, ...]:
         """Find the graphs that this cell has spoiled, and that a later cell may still need."""
-        if self._recorder.tick == self._first_tick:
+        if self.recorder.tick == self._first_tick:
             return ()
         return tuple(
             incident
-            for incident in self._recorder.spoiled_graphs(self._namespace) or ()
+            for incident in self.recorder.spoiled_graphs(self._namespace) or ()
             if incident.save and incident.writes and incident.writes[0].tick > self._first_tick
             # What a cell leaves of its own graphs after backward is litter, not work in progress.
             if incident.save.tick <= self._first_tick or not self._story_is_over

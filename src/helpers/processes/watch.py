@@ -97,17 +97,17 @@ class Watch:
             self._debug(error)
 
     def _after_pass(self, frame: FrameType | None) -> None:
-        run, settings = self._run, self._settings
-        assert run is not None
-        if len(run.incidents) > self._incident_count:
-            self._incident_count = len(run.incidents)
+        assert self._run is not None
+        recorder, settings = self._run.recorder, self._settings
+        if len(recorder.incidents) > self._incident_count:
+            self._incident_count = len(recorder.incidents)
             # A fault of ours must not end a long job.
             with suppress(Exception):
                 self._publish(with_history=True)
                 self._react(frame)
-        elif run.incidents and self._has_a_new_count(run.incidents):
+        elif recorder.incidents and self._has_a_new_count(recorder.incidents):
             self._publish()
-        if settings.most_passes is not None and run.backward_count >= settings.most_passes:
+        if settings.most_passes is not None and recorder.backward_count >= settings.most_passes:
             self._publish()
             self._job.ask_to_stop()
         if (settings.stop_at or settings.pdb) and self._job.is_stopping:
@@ -166,7 +166,7 @@ class Watch:
         history = run.trace if run and with_history and self._settings.history else None
         record.rank = self._ranks.current()
         if run:
-            record.trace, record.passes = run.summary, run.backward_count
+            record.trace, record.passes = run.summary, run.recorder.backward_count
         self._job.publish(record, history)
         self._published_at = time.monotonic()
 

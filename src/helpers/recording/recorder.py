@@ -48,7 +48,7 @@ class Recorder:
         """Change what is recorded, between starts.
 
         A history that is switched off keeps what it holds, unless told to `forget`. Even then,
-        nodes that are still alive return to it when they are used.
+        a live node is recorded again when it is next used.
         """
         self._logs.configure(deep, history, forget)
         if not deep:

@@ -65,7 +65,7 @@ class IncidentLog:
             history.add_late_save(node, evidence.slot, save, evidence.unchecked)
             history.pin(graph.path_to(node), (WriteRecord(r, save.counter) for r in evidence.runs))
         incident = evidence.as_incident(self._logs)
-        # A write that shows only in the contents came before this pass, if before no other call.
+        # If no later call bounds a write that shows only in the contents, this pass does.
         writes = tuple(
             replace(one, between=(one.between[0], one.between[1] or backward.site))
             if one.between

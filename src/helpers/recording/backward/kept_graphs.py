@@ -16,7 +16,7 @@ from ..log.node_log import LoggedGraph
 from ..pytorch.private_api import is_freed
 from ..user_code.call_sites import CallSite
 from ..user_code.frames import Author
-from ..user_code.variables import Variable, members_of, with_history
+from ..user_code.variables import Variable, members_of, with_grad_fn
 from .incidents import UNKNOWN_TENSOR, IncidentLog
 
 # Fewer than this may be a loss that is summed over accumulated batches, and then let go.
@@ -62,7 +62,7 @@ class KeptGraphs:
             return
         if self._logs.locator.authors[frame.f_code.co_filename] is Author.MACHINERY:
             return
-        held = with_history(members_of([("items", items)]))
+        held = with_grad_fn(members_of([("items", items)]))
         if self._freed_steps(held) >= _FEWEST_SEEN:
             self._appended_at = self._logs.locator.locate(frame, "append")
             self._is_bounded = getattr(items, "maxlen", None) is not None
@@ -72,7 +72,7 @@ class KeptGraphs:
             name = self._logs.describe.written_expression(appended_at)
             return None if self._is_bounded else self._add(name, None, appended_at)
         groups: dict[str, list[Variable]] = {}
-        for variable in with_history(self._logs.locator.search(frame)):
+        for variable in with_grad_fn(self._logs.locator.search(frame)):
             groups.setdefault(_INDEX.sub("", variable.name), []).append(variable)
         for name, held in groups.items():
             if self._freed_steps(held) >= (_MOST_KEPT // 2 if len(held) == 1 else _FEWEST_SEEN):

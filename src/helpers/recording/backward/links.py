@@ -17,7 +17,7 @@ from ..pytorch.graph import leaf_of
 from ..pytorch.private_api import GraphNode, is_freed, sequence_number
 from ..pytorch.saves import is_opaque
 from ..user_code.call_sites import position_of
-from ..user_code.variables import Variable, with_history
+from ..user_code.variables import Variable, with_grad_fn
 
 _MOST_LINKS = 128
 _MOST_CROSSINGS = 200  # naming each one takes a search
@@ -66,7 +66,7 @@ class LinkFinder:
         return is_same_code or is_due or maker.call_site.last_step >= self._step
 
     def _is_kept_as_made(self, name: str | None, node: GraphNode) -> bool:
-        """The line that made a record may run again for others, if it is in a shared function."""
+        """Tell whether a variable that is assigned only once still holds this node."""
         if name is None or self._loop is None:
             return False
         is_held = any(one.node is node and one.variable.name == name for one in self._held)
@@ -116,7 +116,7 @@ class LinkFinder:
         return crossings
 
     def _of_the_same_layer(self, node: GraphNode, twins: list[_Held]) -> list[_Held]:
-        """Layers that run one line each have a twin, and they run in the same order every step."""
+        """Where several layers share a line, match old outputs to new by the order of calls."""
         origins = self._graph.origins
         call_site = origins[node].call_site
         older = sorted(
@@ -160,7 +160,7 @@ class LinkFinder:
     @cached_property
     def _held(self) -> list[_Held]:
         """The variables that hold a tensor with a history."""
-        variables = with_history(self._variables)
+        variables = with_grad_fn(self._variables)
         origins = LoggedGraph(self._logs.nodes, [one.value for one in variables]).origins
         return [
             _Held(one, node := one.value.grad_fn, one.value.output_nr, origins[node])

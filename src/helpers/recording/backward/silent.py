@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from torch import Tensor
 
@@ -16,7 +16,14 @@ from ..log.origins import UNSEEN
 from ..log.save_record import SaveRecord
 from ..log.write_log import WriteRun
 from ..pytorch import private_api
-from ..pytorch.memory import fingerprint, overlap, shape_of, storage_of
+from ..pytorch.memory import (
+    fingerprint,
+    hash_bytes,
+    overlap,
+    quick_fingerprint,
+    shape_of,
+    storage_of,
+)
 from ..pytorch.private_api import GraphNode
 from ..pytorch.saves import Saved, affects_gradient, saved_by, slots_that_matter
 from .evidence import Evidence, runs_after_save
@@ -44,9 +51,10 @@ class SilentInspector:
     def not_known_unchanged(self) -> Iterator[GraphNode]:
         """In deep mode, pass quickly over the nodes whose tensors hold what they held."""
         key, has_checkpoints = self._logs.nodes.contents_key, self._logs.trust.checkpoints_were_used
+        hasher = cache(hash_bytes)  # many nodes may have saved one large weight
         for node in self._graph.running:
             if saved := saved_by(node, slots_that_matter):
-                now = tuple([fingerprint(tensor) for _, tensor, _ in saved])
+                now = tuple([quick_fingerprint(t, hasher) or fingerprint(t) for _, t, _ in saved])
                 if now == node.metadata.get(key) and None not in now and not has_checkpoints:
                     continue
             if saved or has_checkpoints:

@@ -17,7 +17,7 @@ from ..log.origins import Origin
 from ..log.write_log import CounterHistory
 from ..pytorch import calls, private_api
 from ..pytorch.calls import Effect
-from ..pytorch.collectives import is_regathering
+from ..pytorch.collectives import filled_by, is_regathering
 from ..pytorch.private_api import next_sequence_number, version
 from ..user_code.call_sites import CallSite
 from .contents import ContentChecker
@@ -90,7 +90,7 @@ class CallRecorder:
         if effect is Effect.RECEIVES and is_regathering(frame):
             call.tensors = call.versions = ()
         elif effect is Effect.RECEIVES:
-            call.filled = self.exchanges.before_collective(call.name, args, kwargs)
+            call.filled = self.exchanges.held(calls.tensors_in(filled_by(call.name, args, kwargs)))
             # Reading a GPU's tensor would make every collective wait for the device.
             call.snapshots = {id(one): self.writes.snapshot(one, one.is_cpu) for one in call.filled}
         elif effect is Effect.REBINDS and not is_lazy(args[0]):

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from types import FrameType
-from typing import Any
 from weakref import WeakKeyDictionary
 
 from torch import Tensor
 
 from ..log.logs import Logs
 from ..log.write_log import CounterHistory
-from ..pytorch import collectives, private_api
-from ..pytorch.calls import tensors_in
+from ..pytorch import private_api
 from ..user_code.call_sites import CallSite
 from .writes import Snapshot, WriteRecorder
 
@@ -25,15 +23,9 @@ class Exchanges:
         self.broadcast_at: CallSite | None = None
         self._gathered_at: WeakKeyDictionary[object, int] = WeakKeyDictionary()
 
-    def before_collective(
-        self, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]
-    ) -> list[Tensor]:
-        """Return the tensors that a collective fills, and that a graph may have saved."""
-        return self._held(tensors_in(collectives.filled_by(name, arguments, keywords)))
-
     def before_broadcast(self, buffers: Sequence[Tensor]) -> None:
         """Fingerprint the buffers that a graph holds. After a backward pass, there are none."""
-        self._held_buffers = [(one, self._writes.snapshot(one)) for one in self._held(buffers)]
+        self._held_buffers = [(one, self._writes.snapshot(one)) for one in self.held(buffers)]
 
     def after_restoring(self, frame: FrameType) -> None:
         """DDP and FSDP2 both put the versions back, whether or not the values are as they were."""
@@ -63,9 +55,11 @@ class Exchanges:
             moved.before = moved.after = version
             moved.concealed, moved.region, moved.earlier_contents = "gathered", None, None
             logs.add_run(counter, moved)
-        if runs and logs.clock.backward_depth:  # else the write to the shard has raised the doubt
+        # Outside backward, the write to the shard has already put the older nodes in doubt.
+        if runs and logs.clock.backward_depth:
             logs.trust.doubt(whole)
 
-    def _held(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+    def held(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Return the tensors that a graph may have saved."""
         is_hooked, is_unshared = self._logs.trust.hooks_were_used, self._logs.writes.is_unshared
         return [tensor for tensor in tensors if is_hooked or not is_unshared(tensor)]

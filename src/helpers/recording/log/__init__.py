@@ -1,1 +1,1 @@
-"""What has happened so far? Each record is changed only by the class that owns it."""
+"""What has happened so far? The records that `forward` fills and `backward` reads."""

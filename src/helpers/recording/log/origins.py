@@ -90,6 +90,6 @@ class CallBatch:
                 # Asking a view for its node may rebuild it, so ask its base.
                 node: Any = private_api.view_root(result).grad_fn
                 if node is not None:
-                    # The first batch is the node's own. A loop's views of it would add the rest.
+                    # Keep only its first and latest batch, or a loop's views would pile them up.
                     node.metadata[key] = (*node.metadata.get(key, ())[:1], self)
         self.calls[_FIELDS - 1 :: _FIELDS] = [None] * self.count

@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, Literal
 
+import torch
 from torch import Tensor, nn
 
 from ...trace import Backward, Concealment, Role
-from ..pytorch.memory import Region, fingerprint, inner_storage_of, shape_of, storage_of, tensor_at
+from ..pytorch.memory import Region, fingerprint, inner_storage_of, shape_of, storage_of
 from ..pytorch.private_api import is_sole_holder, is_tracing, unobserved, version, view_root
 from ..user_code.call_sites import CallSite
 from ..user_code.source import Position
@@ -193,12 +194,13 @@ class WriteLog:
         return _region(self._holdings.get(id(storage)) or self._open(storage, tensor), tensor)
 
     def tensor_at(self, region: Region | None) -> Tensor | None:
-        """Return a view of a region whose storage is still alive."""
+        """Return a view of a live storage's region, with a version counter of its own."""
         holding = region and self._holdings.get(region.address)
-        if region and holding and holding.serial == region.storage:
-            storage = holding()
-            return None if storage is None else tensor_at(region, storage)
-        return None
+        storage = holding() if region and holding and holding.serial == region.storage else None
+        if region is None or storage is None or region.bytes.stop > storage.nbytes():
+            return None  # `set_` would grow a storage that has shrunk
+        empty = torch.empty(0, dtype=region.dtype, device=storage.device)
+        return empty.set_(storage, region.offset, region.shape, region.strides)
 
     def fingerprint_at(self, region: Region | None) -> int | None:
         tensor = self.tensor_at(region)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -84,12 +85,8 @@ def overlap(first: Region, second: Region) -> bool:
     return bool(mask.as_strided(second.shape, second.strides, second.offset - origin).any())
 
 
-def tensor_at(region: Region, storage: torch.UntypedStorage) -> Tensor | None:
-    """Return a view of a region that has a version counter of its own."""
-    if region.bytes.stop > storage.nbytes():  # `set_` would grow the program's storage
-        return None
-    empty = torch.empty(0, dtype=region.dtype, device=storage.device)
-    return empty.set_(storage, region.offset, region.shape, region.strides)
+def hash_bytes(address: int, size: int) -> int:
+    return xxhash.xxh3_64_intdigest(_MEMORY[address : address + size])
 
 
 def fingerprint(tensor: Tensor, largest: int | None = None) -> int | None:
@@ -108,10 +105,10 @@ def fingerprint(tensor: Tensor, largest: int | None = None) -> int | None:
         if tensor.is_meta or tensor.is_quantized:
             return None
         tensor = tensor.detach().cpu().contiguous()
-    return _hash(address, size) if (address := tensor.data_ptr()) else None
+    return hash_bytes(address, size) if (address := tensor.data_ptr()) else None
 
 
-def quick_fingerprint(tensor: Tensor) -> int | None:
+def quick_fingerprint(tensor: Tensor, hasher: Callable[[int, int], int] = hash_bytes) -> int | None:
     """Do as `fingerprint` for an ordinary tensor in which NumPy has no share, or return None.
 
     No mode or tensor subclass can notice this, so it needs no guard.
@@ -122,11 +119,7 @@ def quick_fingerprint(tensor: Tensor) -> int | None:
             room, address = storage.nbytes(), tensor.data_ptr()
             is_dense = tensor.is_contiguous() or (size == room and all(tensor.stride()))
             if is_dense and address and 0 < size <= room and storage.resizable():
-                return _hash(address, size)
+                return hasher(address, size)
     except RuntimeError:  # it has no storage
         pass
     return None
-
-
-def _hash(address: int, size: int) -> int:
-    return xxhash.xxh3_64_intdigest(_MEMORY[address : address + size])

@@ -86,6 +86,11 @@ _use_count: Callable[[Tensor], int] = _need("Tensor._use_count")
 _storage_use_count: Callable[[int], int] = _need("_C._storage_Use_Count")
 
 MODULE_CALL_CODE = _need("nn.Module._wrapped_call_impl.__code__")
+STEP_CODE = next(  # of the wrapper that PyTorch puts around every optimizer's `step`
+    constant
+    for constant in torch.optim.Optimizer.profile_hook_step.__code__.co_consts
+    if getattr(constant, "co_name", None) == "wrapper"
+)
 BATCH_NORM_CODE = _find("nn.modules.batchnorm._BatchNorm.forward.__code__")
 ENGINE_ENTRY = (torch.autograd, "_engine_run_backward")
 CHECKPOINT_HOOKS_CLASS: type = _need("utils.checkpoint._checkpoint_hook")

@@ -11,22 +11,16 @@ from pathlib import Path
 from types import CodeType, FrameType, TracebackType
 from typing import Any
 
-import torch
 from torch import nn
 
 from ...trace import COMPILED, Site
 from ..pytorch.calls import is_permanent, name_of
-from ..pytorch.private_api import MODULE_CALL_CODE
+from ..pytorch.private_api import MODULE_CALL_CODE, STEP_CODE
 from .frames import Author, Authors, stack_from
 from .source import Position, Sources
 from .variables import Variable, members_of, variables_in
 
 _USER, _LIBRARY, _MACHINERY = Author.USER, Author.LIBRARY, Author.MACHINERY
-_STEP_CODE = next(
-    constant
-    for constant in torch.optim.Optimizer.profile_hook_step.__code__.co_consts
-    if getattr(constant, "co_name", None) == "wrapper"
-)
 # `forward` is one frame from `Module.__call__`'s helper, and two when the module has hooks.
 _FRAMES_FROM_FORWARD_TO_MODULE = 3
 _HAVE_NO_TELLING_CALLER = ("<module>", "<listcomp>", "<dictcomp>", "<setcomp>", "forward")
@@ -164,7 +158,7 @@ class Locator:
         return call_site.site if call_site else None
 
     def caller(self, frame: FrameType) -> Position | None:
-        """Return the user's line that called the innermost of the user's functions, if telling."""
+        """Return the line that called the user's innermost function, if that is a shared helper."""
         inner = self.authors.user_frame(frame)
         if inner is None or inner.f_code.co_name in _HAVE_NO_TELLING_CALLER:
             return None
@@ -178,7 +172,7 @@ class Locator:
         for frame in stack_from(start):
             if (code := frame.f_code) is MODULE_CALL_CODE:
                 break
-            if code is _STEP_CODE:
+            if code is STEP_CODE:
                 return type(frame.f_locals["self"]).__name__ if files <= {step_file} else None
             if self.authors[code.co_filename] is not _MACHINERY:
                 files.add(code.co_filename)

@@ -65,7 +65,7 @@ def named_values(items: Iterable[tuple[Any, Any]]) -> list[tuple[str, Any]]:
     ]
 
 
-def with_history(variables: list[Variable]) -> list[Variable]:
+def with_grad_fn(variables: list[Variable]) -> list[Variable]:
     return [one for one in variables if isinstance(one.value, Tensor) and node_of(one.value)]
 
 
