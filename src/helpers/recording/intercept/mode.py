@@ -85,7 +85,7 @@ class RecordingMode(TorchFunctionMode):
                     self._passes.note_writes()
                 return result
             first = next_sequence_number()
-            result = func(*args, **kwargs) if kwargs else func(*args)
+            output = result = func(*args, **kwargs) if kwargs else func(*args)
         except RuntimeError as error:
             passes = self._passes
             is_ours = logs.thread and not is_backward(func)  # a pass explains its own errors
@@ -97,17 +97,19 @@ class RecordingMode(TorchFunctionMode):
             if is_inference_mode_enabled():
                 forward.note_inference(result, args, _getframe(1))
             return result
+        if type(result) is tuple and len(result) == 2 and result[1] is None:
+            output = result[0]  # attention, without its weights; worth 1% on a transformer
         try:
-            is_batched = type(result) is Tensor and self._may_batch and logs.nodes.uses_batches
+            is_batched = type(output) is Tensor and self._may_batch and logs.nodes.uses_batches
             history = logs.history
             # A skipped write is located as a recorded one is, so that their passes add up.
             call_site = self._locate(
                 _getframe(1), func, writes or not is_batched or history is not None
             )
             if is_batched and not (history and call_site.hits <= PASSES_SURVEYED_AT_ONCE):
-                logs.nodes.add_to_batch(call_site, first, end, args, result)
+                logs.nodes.add_to_batch(call_site, first, end, args, output)
                 if logs.trust.deep:
-                    forward.contents.after_plain_call(result, call_site, first, end)
+                    forward.contents.after_plain_call(output, call_site, first, end)
             elif not self._rests():
                 forward.tag_results(result, call_site, args, first)
         except Exception as error:

@@ -86,7 +86,9 @@ class Authors(dict[str, Author]):
 
     def user_frame(self, frame: FrameType | None) -> FrameType | None:
         """Return the first of the user's frames from this one outward."""
-        return next(self.user_frames(frame), None)
+        while frame is not None and self[frame.f_code.co_filename] is not _USER:
+            frame = frame.f_back
+        return frame
 
     def caller_of_compiled(self, start: FrameType, user: FrameType) -> FrameType | None:
         """For a call from compiled code, or from compiling, return the frame outside it."""
