@@ -196,8 +196,9 @@ class BackwardPass:
     def _tag_new_graph(self) -> None:
         """With `create_graph`, the backward call is itself the line that saves."""
         log, request = self._logs.nodes, self._request
-        leaves = self._graph.leaves
-        gradients = [leaf.grad for leaf in leaves] if request.accumulates else request.gradients
+        gradients = request.gradients
+        if request.accumulates:
+            gradients = [leaf.grad for leaf in self._graph.leaves]
         starts = [one.grad_fn for one in gradients if one is not None and one.grad_fn]
         for node, known in self._graph.origins.items():
             node.metadata[log.origin_key] = known

@@ -111,7 +111,9 @@ class CheckpointScope:
                 unchecked.append(save)
         self.checkpoint.self_updated = list(self._self_updated())
         self._logs.trust.doubt()
-        last_write = end - (not _saves_its_own_write(last)) if last else self._logs.clock.tick
+        last_write = min(end, self._logs.clock.tick)
+        if last and not _saves_its_own_write(last):
+            last_write -= 1
         unchecked += [
             replace(save, last_relevant_tick=last_write)
             for save in packed

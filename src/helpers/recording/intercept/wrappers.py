@@ -46,13 +46,14 @@ def _call_within(
 
 def announcing(listener: str) -> Callable[[Function], Function]:
     """After a method has run, give its object and its caller to a method of each handler."""
+    listener_of = attrgetter(listener)
 
     def wrapper(original: Function) -> Function:
         def announce(self: Any, *args: Any, **kwargs: Any) -> Any:
             result = original(self, *args, **kwargs)
             if not is_dynamo_compiling():
                 for handler in _here():
-                    attrgetter(listener)(handler)(self, sys._getframe(1))
+                    listener_of(handler)(self, sys._getframe(1))
             return result
 
         return announce
