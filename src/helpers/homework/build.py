@@ -7,6 +7,8 @@ import importlib
 import io
 import re
 import runpy
+import shutil
+import tempfile
 import traceback
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -62,9 +64,13 @@ def build(sources: Sequence[str], seed: str, out: Path, roster: Path | None = No
     prove_solution(key, Upload((f"{name}-solution.ipynb",), lambda: io.BytesIO(solution)))
     files |= {f"instructor/{KEY_FILE}": key.to_json().encode(), AUTOGRADER: autograder(key)}
     # Only an assignment that is whole, and has been shown to work, reaches `out`.
-    for file, data in files.items():
-        (out / file).parent.mkdir(parents=True, exist_ok=True)
-        (out / file).write_bytes(data)
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch)
+        for file, data in files.items():
+            (draft / file).parent.mkdir(exist_ok=True)
+            (draft / file).write_bytes(data)
+        for folder in draft.iterdir():
+            shutil.copytree(folder, out / folder.name)
     each = f"{out / 'student'}, with {plural(len(key.variants), 'notebook')}: one for each student"
     lines = [
         f"{key.title}: {plural(len(key.questions), 'question')}, {plural(key.points, 'point')}. "
