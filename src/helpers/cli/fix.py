@@ -11,24 +11,20 @@ import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..containment import what_escapes
 from ..diagnosis.causes import is_hidden_by_compile
-from ..fixing.diffs import git_diff
-from ..fixing.files import CannotApply, replace_files
-from ..fixing.patches import Outcome
-from ..fixing.progress import Progress
-from ..fixing.proving import find_patches
-from ..fixing.script import Script
-from ..fixing.showing import diagnosis_as_text, patches_as_text
 from ..processes.outcome import run_contained
 from ..processes.program import Program
 from ..processes.supervisor import signals_held
 from ..processes.terminal import say
 from ..recording.log.notes import COMPILE_NOTE, PROCESS_NOTE
-from ..views.report.as_json import report_as_json
-from ..views.report.steps import display_path
 from .diagnose import Status, output_path
+
+# Every command loads this module for its options, so what only `fix` needs is imported late.
+if TYPE_CHECKING:
+    from ..fixing.patches import Outcome
+    from ..fixing.script import Script
 
 
 def register(subcommands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -67,6 +63,8 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _script(options: argparse.Namespace) -> Script:
+    from ..fixing.script import Script
+
     words = options.script[1:] if options.script[:1] == ["--"] else options.script
     if not words:
         options.parser.error("give a SCRIPT to run")
@@ -84,6 +82,8 @@ def _script(options: argparse.Namespace) -> Script:
 
 
 def _prove(script: Script, options: argparse.Namespace) -> Outcome:
+    from ..fixing.progress import Progress
+    from ..fixing.proving import find_patches
     from ..recording.pytorch.private_api import UnsupportedTorchError, require_supported_torch
 
     try:
@@ -103,6 +103,8 @@ def _was_hidden(outcome: Outcome) -> bool:
 
 
 def _diagnosis_alone(script: Script, deep: bool) -> Outcome:
+    from ..fixing.patches import Outcome
+
     say("autograd-clinic: running the program again, to watch all its processes, uncompiled")
     command = Program(script.name, False, script.arguments).command()
     with signals_held() as signals:
@@ -112,6 +114,9 @@ def _diagnosis_alone(script: Script, deep: bool) -> Outcome:
 
 
 def _conclude(outcome: Outcome, script: Script, options: argparse.Namespace) -> int:
+    from ..containment import what_escapes
+    from ..fixing.showing import diagnosis_as_text, patches_as_text
+
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     colour &= os.environ.get("TERM") != "dumb"
     caveat = f"note: trial runs wrote to a scratch folder, which cannot contain {what_escapes()}"
@@ -133,6 +138,9 @@ def _conclude(outcome: Outcome, script: Script, options: argparse.Namespace) -> 
 
 
 def _write_json(path: Path, outcome: Outcome, script: Script) -> None:
+    from ..fixing.diffs import git_diff
+    from ..views.report.as_json import report_as_json
+
     report, files = report_as_json(outcome.trace), script.originals
     report["patches"] = [
         {
@@ -149,6 +157,9 @@ def _write_json(path: Path, outcome: Outcome, script: Script) -> None:
 
 
 def _apply(outcome: Outcome, script: Script, number: int) -> Status:
+    from ..fixing.files import CannotApply, replace_files
+    from ..views.report.steps import display_path
+
     try:
         if number > len(outcome.patches):
             raise CannotApply(f"there is no patch {number}")
