@@ -83,9 +83,10 @@ class BackwardPass:
             self._nodes.surveyor.survey(root, UNSEEN)
         # In most steps no older graph is alive and no write is in doubt, so nothing is walked.
         is_alone = not nodes.earlier_lifetimes and not clock.backward_depth
+        oldest = nodes.lifetime.first_tick
         if not is_alone:
             self._freed.mark()
-        oldest = min(one.first_tick for one in (nodes.lifetime, *nodes.earlier_lifetimes))
+            oldest = min((one.first_tick for one in nodes.earlier_lifetimes), default=oldest)
         if trust.deep:
             with collector_paused():
                 self._inspect(self._inspector.not_known_unchanged())

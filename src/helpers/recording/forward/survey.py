@@ -21,7 +21,7 @@ _MOST_LOOSE_ENDS = 16  # unused results that are not worth a note, such as an RN
 class Surveyor:
     def __init__(self, logs: Logs) -> None:
         self._logs = logs
-        logs.nodes.before_closing = self._survey_batch
+        logs.nodes.before_closing = self._before_closing
 
     def catch_up(self) -> None:
         """Survey the nodes that are waiting, before a write changes what they saved."""
@@ -33,9 +33,13 @@ class Surveyor:
             self._logs.nodes.close_batch()
             self._survey(history, [start], origin)
 
+    def _before_closing(self, batch: CallBatch) -> None:
+        if self._logs.history:
+            self._survey_batch(self._logs.history, batch)
+
     @harmless
-    def _survey_batch(self, batch: CallBatch) -> None:
-        if (history := self._logs.history) and not is_tracing():
+    def _survey_batch(self, history: History, batch: CallBatch) -> None:
+        if not is_tracing():
             with collector_paused():
                 history.last_batch = batch.origins_by_number(None)
                 found = self._survey(history, map(node_of, batch.results()), UNSEEN)

@@ -27,20 +27,6 @@ __tracebackhide__ = True
 _WORKING_THREADS = ("concurrent.futures", "multiprocessing.pool", "torch.nn.parallel")
 
 
-class _ModeOff:
-    """Takes a mode off for a block. It is a class because a generator costs several times more."""
-
-    def __init__(self, mode: RecordingMode) -> None:
-        self._mode = mode
-
-    def __enter__(self) -> None:
-        self._was_on = private_api.remove_mode(self._mode)
-
-    def __exit__(self, *_: object) -> None:
-        if self._was_on:
-            private_api.insert_mode(self._mode)
-
-
 class PatchHandler:
     """Owns one thread's mode, scopes and passes. All of a recorder's threads share its records."""
 
@@ -123,27 +109,14 @@ class PatchHandler:
                 self.passes.explain_unwatched(request, error, frame)
             raise
 
-    def out_of_sight(self) -> AbstractContextManager[None]:
-        return _ModeOff(self.mode)
-
-    @contextmanager
-    def update(
-        self, name: str, parameters: list[Tensor], fused: bool, frame: FrameType
-    ) -> Iterator[None]:
-        """Watch a call that writes to a list of tensors by its effect alone."""
-        with self.out_of_sight():
-            versions = self._before_update(name, parameters)
-            try:
-                yield
-            except RuntimeError as error:
-                if self.passes.refusals.explain_call(error, name, parameters, {}, frame):
-                    self.passes.incidents.announce(frame)
-                raise
-            if versions is not None:
-                self._after_update(name, parameters, versions, fused, frame)
+    def explain_update(
+        self, error: RuntimeError, name: str, parameters: list[Tensor], frame: FrameType
+    ) -> None:
+        if self.passes.refusals.explain_call(error, name, parameters, {}, frame):
+            self.passes.incidents.announce(frame)
 
     @harmless
-    def _before_update(self, name: str, parameters: list[Tensor]) -> list[int]:
+    def before_update(self, name: str, parameters: list[Tensor]) -> list[int]:
         if name == BUFFER_BROADCAST:
             self.forward.exchanges.before_broadcast(parameters)
         self.forward.nodes.surveyor.catch_up()
@@ -151,7 +124,7 @@ class PatchHandler:
         return [private_api.version(parameter) for parameter in parameters]
 
     @harmless
-    def _after_update(
+    def after_update(
         self,
         name: str,
         parameters: list[Tensor],
@@ -164,7 +137,8 @@ class PatchHandler:
             self.forward.exchanges.broadcast_at = call_site
         self.forward.writes.record_update(parameters, versions, fused, call_site, frame)
         self.forward.contents.after_call(call_site, wrote=True)
-        self.passes.note_writes()
+        if self._logs.trust.suspects:
+            self.passes.note_writes()
 
     @harmless
     def begin_step(self, optimizer: Any, frame: FrameType) -> None:

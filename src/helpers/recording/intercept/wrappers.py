@@ -15,7 +15,14 @@ from torch.compiler import is_dynamo_compiling
 
 from ...trace import BUFFER_BROADCAST
 from ..backward.backward_pass import Request
-from ..pytorch.private_api import is_mode_enabled, is_tracing, pop_mode, push_mode
+from ..pytorch.private_api import (
+    insert_mode,
+    is_mode_enabled,
+    is_tracing,
+    pop_mode,
+    push_mode,
+    remove_mode,
+)
 from .handler import PatchHandler
 from .mode import RecordingMode
 
@@ -42,6 +49,16 @@ def _call_within(
         return function(*args, **kwargs)
     with scopes[-1]:
         return _call_within(scopes[:-1], function, args, kwargs)
+
+
+def _call_unwatched(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call a function with every recorder's mode taken off."""
+    modes = [mode for one in handlers if remove_mode(mode := (one.for_this_thread() or one).mode)]
+    try:
+        return function(*args, **kwargs)
+    finally:
+        for mode in modes:
+            insert_mode(mode)
 
 
 def announcing(listener: str) -> Callable[[Function], Function]:
@@ -101,22 +118,39 @@ def around_update(original: Function) -> Function:
     def update(params: Any, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling() or torch.is_grad_enabled():
             return original(params, *args, **kwargs)
-        fused, frame = bool(kwargs.get("fused")), sys._getframe(1)
-        scopes = [handler.update("step", params, fused, frame) for handler in _here()]
-        return _call_within(scopes, original, (params, *args), kwargs)
+        return _call_as_one_write("step", params, original, (params, *args), kwargs)
 
     return update
 
 
 def around_broadcast(original: Function) -> Function:
     def broadcast(model: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        args = (model, tensors, *args)
         if is_dynamo_compiling():
-            return original(model, tensors, *args, **kwargs)
-        frame = sys._getframe(1)
-        scopes = [handler.update(BUFFER_BROADCAST, tensors, False, frame) for handler in _here()]
-        return _call_within(scopes, original, (model, tensors, *args), kwargs)
+            return original(*args, **kwargs)
+        return _call_as_one_write(BUFFER_BROADCAST, tensors, original, args, kwargs)
 
     return broadcast
+
+
+def _call_as_one_write(
+    name: str, tensors: Any, function: Function, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    """Watch a call that writes to a list of tensors by its effect alone."""
+    if not (watching := _here()):
+        return function(*args, **kwargs)
+    frame = sys._getframe(2)  # of whoever called the patched function
+    before = [(handler, handler.before_update(name, tensors)) for handler in watching]
+    try:
+        result = _call_unwatched(function, args, kwargs)
+    except RuntimeError as error:
+        for handler in watching:
+            handler.explain_update(error, name, tensors, frame)
+        raise
+    for handler, versions in before:
+        if versions is not None:
+            handler.after_update(name, tensors, versions, bool(kwargs.get("fused")), frame)
+    return result
 
 
 def shortcut_to_mode(original: Function) -> Function:
@@ -139,8 +173,7 @@ def out_of_sight(original: Function) -> Function:
     def unwatched(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return original(*args, **kwargs)
-        scopes = [handler.out_of_sight() for handler in _here()]
-        return _call_within(scopes, original, args, kwargs)
+        return _call_unwatched(original, args, kwargs)
 
     return unwatched
 
@@ -176,8 +209,7 @@ class OverridesModule(ModuleType):
 
 
 def _has_other_torch_function(values: Sequence[Any]) -> Any:
-    hidden = [(one.for_this_thread() or one).out_of_sight() for one in handlers]
-    return _call_within(hidden, torch.overrides.has_torch_function, (values,), {})
+    return _call_unwatched(torch.overrides.has_torch_function, (values,), {})
 
 
 def before_step(optimizer: Any, _args: object, _kwargs: object) -> None:

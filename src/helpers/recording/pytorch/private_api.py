@@ -118,8 +118,10 @@ def remove_mode(mode: object) -> bool:
 
 def insert_mode(mode: object) -> None:
     """Put a mode under the program's own, each of which pops the top one when its block ends."""
+    if not _count_modes():
+        return push_mode(mode)
     others = [pop_mode() for _ in range(_count_modes())]
-    if others and hasattr(others[-1], "old_device"):  # `set_default_device` must stay lowest
+    if hasattr(others[-1], "old_device"):  # `set_default_device` must stay lowest
         push_mode(others.pop())
     for one in (mode, *reversed(others)):
         push_mode(one)
