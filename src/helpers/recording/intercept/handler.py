@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
@@ -76,19 +76,19 @@ class PatchHandler:
     def expect_thread(self) -> None:
         self._logs.lock = self._logs.lock or threading.RLock()
 
-    def backward(self, request: Request, frame: FrameType) -> AbstractContextManager[None]:
+    def backward(self, run: Callable[[], Any], request: Request, frame: FrameType) -> Any:
+        """Watch a call of the engine, and return its result."""
         here = self.for_this_thread()
-        return (here._backward_here if here else self._backward_elsewhere)(request, frame)
+        return (here._backward_here if here else self._backward_elsewhere)(run, request, frame)
 
-    @contextmanager
-    def _backward_here(self, request: Request, frame: FrameType) -> Iterator[None]:
+    def _backward_here(self, run: Callable[[], Any], request: Request, frame: FrameType) -> Any:
         watched = self.passes.begin(request, frame)
         failure: BaseException | None = None
         # PyTorch took the mode off to call `backward`; hooks and custom backwards need it on.
         was_on = private_api.remove_mode(self.mode)
         try:
             private_api.insert_mode(self.mode)
-            yield
+            return run()
         except BaseException as error:
             failure = error
             raise
@@ -99,11 +99,12 @@ class PatchHandler:
                 self.passes.end(watched, failure, frame)
             del failure  # it would tie this frame, and so the graph, into a cycle
 
-    @contextmanager
-    def _backward_elsewhere(self, request: Request, frame: FrameType) -> Iterator[None]:
+    def _backward_elsewhere(
+        self, run: Callable[[], Any], request: Request, frame: FrameType
+    ) -> Any:
         self.note_other_thread()
         try:
-            yield
+            return run()
         except RuntimeError as error:
             if self._logs.thread is not None:
                 self.passes.explain_unwatched(request, error, frame)

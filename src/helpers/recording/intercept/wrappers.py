@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import ExitStack
+from functools import partial
 from operator import attrgetter
 from types import ModuleType
 from typing import Any
@@ -36,19 +37,6 @@ handlers: list[PatchHandler] = []  # one for each running recorder, the outermos
 
 def _here() -> list[PatchHandler]:
     return [] if is_tracing() else [here for one in handlers if (here := one.for_this_thread())]
-
-
-def _call_within(
-    scopes: Sequence[AbstractContextManager[None]],
-    function: Function,
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
-) -> Any:
-    """Call a function inside a scope for each recorder. `ExitStack` costs several times more."""
-    if not scopes:
-        return function(*args, **kwargs)
-    with scopes[-1]:
-        return _call_within(scopes[:-1], function, args, kwargs)
 
 
 def _call_unwatched(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -86,7 +74,10 @@ def around_thread_start(original: Function) -> Function:
 
             def run() -> None:
                 del thread.run
-                _call_within([one.watching_new_thread() for one in following], thread.run, (), {})
+                with ExitStack() as watching:
+                    for handler in reversed(following):
+                        watching.enter_context(handler.watching_new_thread())
+                    thread.run()
 
             for handler in following:
                 handler.expect_thread()
@@ -108,8 +99,10 @@ def around_engine(original: Function) -> Function:
             request.gradients.extend(gradients or ())
             return gradients
 
-        frame = sys._getframe(1)
-        return _call_within([one.backward(request, frame) for one in handlers], run, (), {})
+        watched: Function = run
+        for handler in handlers:
+            watched = partial(handler.backward, watched, request, sys._getframe(1))
+        return watched()
 
     return run_backward
 
