@@ -64,6 +64,23 @@ def test_a_write_by_a_thread_with_no_line_of_the_users_is_not_guessed_at(mode):
     assert "overwritten by a line that was not seen" in report
 
 
+@pytest.mark.parametrize(
+    "write, is_noted", [("x.data.mul_(3)", True), ("torch.ones(3).div_(255)", False)]
+)
+def test_a_hidden_write_by_another_thread_during_backward_is_noted(write, is_noted):
+    source = f"""
+        import threading
+        x = torch.randn(3)
+        y = torch.randn(3, requires_grad=True) * x * 2
+        def hook(gradient):
+            worker = threading.Thread(target=lambda: {write})
+            worker.start(); worker.join()
+        y.register_hook(hook)
+        y.sum().backward()
+    """
+    assert ("Another thread overwrote" in str(execute(source, "light").run.report())) == is_noted
+
+
 @pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader")
 def test_dataloader_workers_run_unchanged():
     source = """

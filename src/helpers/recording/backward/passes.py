@@ -11,6 +11,7 @@ from ..forward.call_recorder import CallRecorder
 from ..log.harmless import harmless
 from ..log.logs import Logs
 from ..log.node_log import LoggedGraph
+from ..log.notes import RACE_NOTE
 from ..pytorch.calls import name_of, values_read
 from .backward_pass import BackwardPass, Request
 from .incidents import IncidentLog
@@ -46,6 +47,10 @@ class Passes:
 
     @harmless
     def _end(self, watched: BackwardPass, error: BaseException | None, frame: FrameType) -> None:
+        # Any left are another thread's, which could not safely touch the graph of a running pass.
+        for counter in map(self._logs.writes.counter, self._logs.trust.suspects):
+            if counter.recent and counter.recent[-1].concealed:
+                self._logs.notes.add(RACE_NOTE)
         self._remove(watched)
         self._forward.scopes.settle(frame)
         self._forward.contents.after_call(watched.call_site, wrote=True)

@@ -5,6 +5,10 @@ from __future__ import annotations
 COMPILE_NOTE = "The program used torch.compile. Saves and writes in compiled code were not watched."
 TRACING_NOTE = "The program traced or exported a model. The calls being traced were not watched."
 THREAD_NOTE = "The program trained in a thread that began before recording. It was not watched."
+RACE_NOTE = (
+    "Another thread overwrote a tensor without raising its version while backward was running. "
+    "Whether backward used the new value was not checked."
+)
 PROCESS_NOTE = (
     "The program started other processes, such as DataLoader workers. They were not watched."
 )
