@@ -11,7 +11,7 @@ import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ..judging import Mistake, Trial, Verdict, judge
+from ..judging import Trial, Verdict, judge
 from ..judging.source import define, define_trial, defined_name, same_code, tidy
 
 
@@ -133,10 +133,6 @@ class Repair(_Question):
     mistakes: Mapping[str, str] | None = None  # tempting wrong programs, each with its reply
     points: float = 5
 
-    @property
-    def known_mistakes(self) -> list[Mistake]:
-        return [Mistake(*pair) for pair in dict(self.mistakes or {}).items()]
-
     def judge(self, answer: object, *, seed: int | None = None) -> Verdict:
         name = defined_name(self.starter)
         if _is_blank(answer) or same_code(answer, define(self.starter)):
@@ -146,7 +142,7 @@ class Repair(_Question):
             define(self.solution),
             define_trial(self.trial) if isinstance(self.trial, str) else self.trial,
             alternatives=[define(source) for source in self.alternatives],
-            mistakes=self.known_mistakes,
+            mistakes=dict(self.mistakes or {}),
             seed=seed,
         )
         if verdict.passed:

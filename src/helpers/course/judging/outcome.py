@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -51,13 +51,6 @@ def rounds_of(trial: Trial) -> list[Trial]:
     if isinstance(trial, Growing):
         return [Growing(trial.run, (length,) * 3) for length in trial.lengths]
     return [trial] * 3
-
-
-class Mistake(NamedTuple):
-    """The source of a tempting wrong program, and what to tell an answer that acts like it."""
-
-    program: str
-    reason: str
 
 
 # A number becomes a float64 tensor on the CPU. Anything else is kept as a description.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -15,7 +15,7 @@ from ..start.device import chosen_device
 from . import reasons
 from .attempt import Attempt, attempt
 from .differences import differences
-from .outcome import Mistake, Trial, describe, rounds_of
+from .outcome import Trial, describe, rounds_of
 from .source import define
 from .verdict import Verdict
 
@@ -28,14 +28,14 @@ def judge(
     trial: Trial,
     *,
     alternatives: Sequence[Callable[..., object]] = (),
-    mistakes: Sequence[Mistake] = (),
+    mistakes: Mapping[str, str] | None = None,
     device: torch.device | None = None,
     seed: int | None = None,
 ) -> Verdict:
     """Pass a candidate that acts like the reference, or an alternative, with no hidden write.
 
-    Without a `seed` the inputs are fresh at each call. A failure carries the recording of the
-    round that it speaks of.
+    `mistakes` maps the source of each tempting wrong program to its reply. Without a `seed` the
+    inputs are fresh at each call. A failure carries the recording of the round that it speaks of.
     """
     if not callable(candidate):
         return Verdict(
@@ -79,7 +79,7 @@ def assess(
     *,
     seed: int,
     alternatives: Sequence[Callable[..., object]] = (),
-    mistakes: Sequence[Mistake] = (),
+    mistakes: Mapping[str, str] | None = None,
     device: torch.device | None = None,
 ) -> Verdict:
     """Hold what `observe` saw against the reference. This is the second half of `judge`."""
@@ -117,7 +117,8 @@ def assess(
     if constant := reasons.for_constant(ours, theirs):
         return Verdict(False, constant, round=number)
     mine, other = ours[number], theirs[number]
-    known = (each.reason for each in mistakes if agree(ours, run(define(each.program))))
+    replies = (mistakes or {}).items()
+    known = (reply for source, reply in replies if agree(ours, run(define(source))))
     reason = next(known, None) or reasons.for_values(mine, other, found[number])
     # With another number of updates everything differs, and no one plot shows why.
     root = reasons.root_difference(found[number]) if mine.steps == other.steps else None

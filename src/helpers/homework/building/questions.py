@@ -175,7 +175,7 @@ def repair_question(exercise: Repair, name: str) -> Question:
         points=exercise.points,
         variable=function,
         trial=tidy(exercise.trial),
-        mistakes={tidy(str(each.program)): each.reason for each in exercise.known_mistakes},
+        mistakes={tidy(str(code)): reply for code, reply in dict(exercise.mistakes or {}).items()},
         explanation=tidy(exercise.explanation),
     )
     trial = load_trial(item.trial)

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ...course.judging import Attempt, Mistake, assess, observe
+from ...course.judging import Attempt, assess, observe
 from ...course.judging.differences import differences
 from ...course.judging.source import define
 from .. import misconceptions
@@ -57,7 +57,7 @@ def mark_function(question: Question, runs: list[list[Attempt]], seed: int) -> l
     """Mark each item. `runs` has the attempts, and then perhaps one with the check off."""
     items, attempts = question.behaviours, runs[0]
     trial = load_trial(items[0].trial)
-    mistakes = [Mistake(*mistake) for mistake in items[0].mistakes.items()]
+    mistakes = items[0].mistakes
     solution = define(question.solution)
     verdict = assess(attempts, solution, trial, seed=seed, mistakes=mistakes, device=CPU)
     # A quoted line of code brings its label, and the padding before that.
@@ -69,7 +69,7 @@ def mark_function(question: Question, runs: list[list[Attempt]], seed: int) -> l
     is_unfair = last.error_kind is None and NOT_HERE.match(f"{last.error} {last.error_place}")
     doubt = f"It needs something that the grader lacks: {last.error}" if is_unfair else ""
     doubt = TOO_SLOW if last.error_kind == "slow" else doubt
-    known = next((each.reason for each in mistakes if each.reason in reason), None)
+    known = next((reply for reply in mistakes.values() if reply in reason), None)
     belief: Misconception | None = misconceptions.behind_function(question, attempts, known)
     alike = program_alike(runs[1][0], items, seed) if len(runs) > 1 else None
     marks = []
