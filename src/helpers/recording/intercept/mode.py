@@ -22,6 +22,7 @@ from ..log.logs import Logs
 from ..log.notes import TRACING_NOTE
 from ..pytorch import hand_over
 from ..pytorch.calls import Effect, asks_to_write, effect_of, is_backward, is_permanent
+from ..pytorch.memory import plain_shape_of
 from ..pytorch.private_api import BATCH_NORM_CODE, is_tracing, next_sequence_number
 
 _NONE, _READS, _NORMALISES = Effect.NONE, Effect.READS, Effect.NORMALISES
@@ -107,7 +108,9 @@ class RecordingMode(TorchFunctionMode):
                 _getframe(1), func, writes or not is_batched or history is not None
             )
             if is_batched and not (history and call_site.hits <= PASSES_SURVEYED_AT_ONCE):
-                logs.nodes.add_to_batch(call_site, first, end, args, output)
+                # Asking the node for this later would cost several times more.
+                shape = plain_shape_of(output) if history and not is_tracing() else None
+                logs.nodes.add_to_batch(call_site, first, end, args, output, shape)
                 if logs.trust.deep:
                     forward.contents.after_plain_call(output, call_site, first, end)
             elif not self._rests():

@@ -15,10 +15,10 @@ from ...collector import collector_paused
 from ...trace import Backward, Counter, Node, OptimizerStep, Save, Trace, Unchecked
 from ..pytorch import private_api
 from ..pytorch.graph import engine_order, leaf_of, node_of
-from ..pytorch.memory import shape_of
+from ..pytorch.memory import plain_shape_of, shape_of
 from ..pytorch.messages import parse_stale
 from ..pytorch.private_api import GraphNode
-from ..pytorch.saves import saved_by
+from ..pytorch.saves import saved_by, slots_within_reach
 from ..user_code.call_sites import CallSite
 from .describe import Describer
 from .node_log import NodeLog
@@ -114,10 +114,10 @@ class History:
                 metadata[id_key], type(node), number, tuple(inputs), tick, call_site, step, hits
             )
             if is_result:
-                record.outputs, record.shape = 1, private_api.output_shape(node)
+                record.outputs, record.shape = 1, origin.shape
             elif not below and (leaf := leaf_of(node)) is not None:
                 record.leaf, record.shape = self._writes.counter(leaf), shape_of(leaf)
-            for slot, tensor, unchecked in saved_by(node):
+            for slot, tensor, unchecked in saved_by(node, slots_within_reach):
                 record.saves += self._save(node, tick, slot, tensor, unchecked)
             metadata[record_key] = record
             self._events.append(record)
@@ -151,7 +151,7 @@ class History:
         record = node.metadata.get(self.record_key)
         if record is not None and record.tick == origin.tick and not record.outputs:
             record.output_index, record.outputs = index, count
-            record.shape = None if tensor.is_nested else shape_of(tensor)
+            record.shape = plain_shape_of(tensor)
 
     def add_late_save(
         self, node: GraphNode, slot: str, save: SaveRecord, unchecked: Unchecked | None

@@ -53,7 +53,13 @@ class NodeLog:
         return Origin(tick, first, call_site, step, number, self.lifetime, end, self._batch)
 
     def add_to_batch(
-        self, call_site: CallSite, first: int, end: int, arguments: Sequence[Any], result: Tensor
+        self,
+        call_site: CallSite,
+        first: int,
+        end: int,
+        arguments: Sequence[Any],
+        result: Tensor,
+        shape: tuple[int, ...] | None,
     ) -> None:
         """Note a differentiable call without touching its nodes, which is much faster."""
         clock, batch = self._clock, self._batch
@@ -61,7 +67,7 @@ class NodeLog:
         if batch is None or batch.step != clock.step:
             self.close_batch()
             batch = self._batch = CallBatch(clock.step, self.lifetime)
-        batch.calls += (first, end, tick, call_site, call_site.hits, ref(result))
+        batch.calls += (first, end, tick, call_site, call_site.hits, shape, ref(result))
         if len(batch.calls) >= BATCH_LENGTH:
             self.close_batch()
 

@@ -14,7 +14,7 @@ from ...trace import Backward
 from ..pytorch import private_api
 from ..user_code.call_sites import CallSite
 
-_FIELDS = 6
+_FIELDS = 7
 BATCH_LENGTH = 512 * _FIELDS
 _is_alive = partial(is_not, None)
 
@@ -39,6 +39,7 @@ class Origin(NamedTuple):
     lifetime: GraphLifetime | None = None
     end_sequence_number: int = 0
     batch: CallBatch | None = None  # the one open at the time, which may describe the nodes below
+    shape: tuple[int, ...] | None = None  # of a batched call's result, known only with history
 
 
 UNSEEN = Origin(0, 0, None, 0, 0)
@@ -47,8 +48,8 @@ UNSEEN = Origin(0, 0, None, 0, 0)
 class CallBatch:
     """A run of calls within one step, which costs far less than tagging the node of each.
 
-    Each call adds to `calls` its first and next sequence number, tick, call site, pass number and a
-    weak reference to its result. The list is flat so that the garbage collector has no work.
+    Each call adds to `calls` its first and next sequence number, tick, call site, pass number, and
+    its result's shape and weak reference. The list is flat to spare the garbage collector.
     """
 
     def __init__(self, step: int, lifetime: GraphLifetime) -> None:
@@ -72,10 +73,11 @@ class CallBatch:
 
     def origins_by_number(self, lifetime: GraphLifetime | None) -> dict[int, Origin]:
         calls = zip(*[iter(self.calls)] * _FIELDS, strict=True)
+        step = self.step
         return {
             number: origin
-            for first, end, tick, call_site, pass_number, _ in calls
-            for origin in [Origin(tick, first, call_site, self.step, pass_number, lifetime, end)]
+            for first, end, tick, call_site, hits, shape, _ in calls
+            for origin in [Origin(tick, first, call_site, step, hits, lifetime, end, None, shape)]
             for number in range(first, end)
         }
 

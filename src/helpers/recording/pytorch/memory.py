@@ -63,6 +63,10 @@ def shape_of(tensor: Tensor) -> tuple[int, ...]:
     return () if tensor.is_nested else _shared_tuple(tensor.shape)
 
 
+def plain_shape_of(tensor: Tensor) -> tuple[int, ...] | None:
+    return None if tensor.is_nested else _shared_tuple(tensor.shape)
+
+
 def is_expanded(tensor: Tensor) -> bool:
     """Tell whether several of the tensor's elements are one place in memory."""
     if tensor.layout is not torch.strided or tensor.is_nested:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from operator import methodcaller
 from traceback import walk_tb
 from types import CodeType, FrameType
 from typing import Any, TypeAlias
@@ -70,6 +71,8 @@ def require_supported_torch() -> None:
 
 
 next_sequence_number: Callable[[], int] = _need("_C._autograd._get_sequence_nr")
+# A node's rank in creation order, which each thread counts for itself.
+sequence_number: Callable[[GraphNode], int] = methodcaller("_sequence_nr")
 running_node: Callable[[], GraphNode] = _need("_C._current_autograd_node")
 # Hides the recorder's own look at a tensor from modes and tensor subclasses.
 unobserved: Callable[[], Any] = _need("_C.DisableTorchFunction")
@@ -205,12 +208,6 @@ def identity(tensor: Tensor) -> int:
     return tensor._cdata
 
 
-def sequence_number(node: GraphNode) -> int:
-    """Return the node's rank in creation order, which each thread counts for itself."""
-    number: int = node._sequence_nr()
-    return number
-
-
 @lru_cache(maxsize=1024)  # a loop may define a new Function at each step
 def saved_slots(node_type: type) -> tuple[tuple[str, str], ...]:
     """Return the name of each place where such nodes save, and the attribute that shows it."""
@@ -301,12 +298,6 @@ def module_members(module: torch.nn.Module) -> Iterator[tuple[str, object]]:
     for table in ("_parameters", "_buffers", "_modules"):
         yield from list(attributes.get(table, {}).items())
     yield from [(name, value) for name, value in attributes.items() if not name.startswith("_")]
-
-
-def output_shape(node: GraphNode) -> tuple[int, ...] | None:
-    """Return the shape of the first tensor that the node's operation made."""
-    described = node._input_metadata[0]
-    return None if described.is_nested_tensor else tuple(described.shape)
 
 
 def is_in_graph(context: GraphNode) -> bool:

@@ -38,10 +38,16 @@ Saved = tuple[str, Tensor, Unchecked | None]  # with its slot; a named tuple is 
 
 
 @lru_cache(maxsize=1024)
+def slots_within_reach(node_type: Any) -> tuple[tuple[str, str], ...]:
+    """Leave out the slots that no program can write to."""
+    return tuple(one for one in private_api.saved_slots(node_type) if one[0] not in _SCRATCH_SLOTS)
+
+
+@lru_cache(maxsize=1024)
 def slots_that_matter(node_type: Any) -> tuple[tuple[str, str], ...]:
-    """Leave out the slots whose values no gradient uses, or that no program can reach."""
-    ignored = {*_SCRATCH_SLOTS, _VALUES_UNUSED.get(node_type.__name__)}
-    return tuple(slot for slot in private_api.saved_slots(node_type) if slot[0] not in ignored)
+    """Also leave out the slots whose values no gradient uses."""
+    unused = _VALUES_UNUSED.get(node_type.__name__)
+    return tuple(slot for slot in slots_within_reach(node_type) if slot[0] != unused)
 
 
 def saved_by(
