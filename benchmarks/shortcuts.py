@@ -15,14 +15,13 @@ from autograd_clinic.recording.forward.call_recorder import CallRecorder
 from autograd_clinic.recording.intercept import mode, patches
 
 from .overhead import cpu_seconds
-from .workloads import cnn, rnn, transformer, wide_rnn
+from .workloads import cnn, rnn, wide_rnn
 
 # Each with the number of pairs of steps that are timed.
 WORKLOADS = {
     "RNN": (rnn, 100),
     "wide RNN": (wide_rnn, 50),
-    "transformer": (transformer, 400),
-    "CNN": (cnn, 200),
+    "CNN": (cnn, 1000),
 }
 
 
@@ -49,8 +48,8 @@ def _every_node(inspector: SilentInspector) -> Iterable[object]:
 SHORTCUTS = {
     "nothing, to show the noise": Shortcut(nullcontext, "CNN"),
     "an optimizer's update as one call": Shortcut(lambda: _without_patch("adadelta"), "CNN"),
-    "`zero_grad` unwatched": Shortcut(lambda: _without_patch("zero_grad"), "transformer"),
-    "`_init_group` unwatched": Shortcut(lambda: _without_patch("_init_group"), "transformer"),
+    "`zero_grad` unwatched": Shortcut(lambda: _without_patch("zero_grad"), "CNN"),
+    "`_init_group` unwatched": Shortcut(lambda: _without_patch("_init_group"), "CNN"),
     "a direct way to the mode": Shortcut(lambda: _without_patch("handle_torch_function"), "RNN"),
     "a write that nothing saved": Shortcut(
         lambda: mock.patch.object(CallRecorder, "can_skip_write", _never), "CNN"
